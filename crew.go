@@ -1,0 +1,199 @@
+package scheduler
+
+import (
+	"slices"
+	"time"
+
+	"github.com/scheduler/scheduler/internal/alarm"
+)
+
+// A crew is the leader-follower half of the delay queue. Of the workers that
+// have nothing to do, one, the leader, awaits the queue's next deadline; the
+// followers wait to be called. A follower is promoted by arming its timer, which
+// spares a wake-up for every run.
+//
+// Invariant, whenever the lock is free and the queue has a deadline: the leader
+// awaits it or an earlier one, or a worker is on its way to take, or all limit
+// workers are busy. signal restores it.
+type crew struct {
+	workers int // goroutines, busy or not
+	limit   int
+	spawn   func() // starts a goroutine that calls arrive, then take
+
+	leader    *waiter
+	leaderAt  instant   // the deadline that the leader awaits
+	followers []*waiter // the most recently idle last
+	coming    int       // workers called or spawned that have yet to arrive
+	roused    *waiter   // to be poked after unlocking
+
+	idleTimeout time.Duration
+	alarm       alarm.Alarm
+	wokeAt      instant // when a real timer last woke the leader; 0 in virtual time
+	taken       int64   // tasks taken since
+}
+
+// A waiter is a worker, as the queue sees it. Any wake-up may be spurious.
+type waiter struct {
+	wake     chan struct{}
+	timer    *time.Timer
+	armed    bool
+	called   bool // counted in crew.coming
+	retireAt instant
+}
+
+const (
+	// A wait longer than twice coarseLead first ends that much early, without
+	// the alarm. The kernel may stretch a long sleep by up to 100 ms.
+	coarseLead = 250 * time.Millisecond
+
+	// Dense deadlines share a wake-up: each task taken since the last one
+	// puts off the next by gapPerTask, up to maxGap.
+	gapPerTask = 4 * time.Microsecond
+	maxGap     = 200 * time.Microsecond
+)
+
+func (c *crew) hasFreeWorker() bool {
+	return c.leader != nil || c.coming > 0 || len(c.followers) > 0
+}
+
+// signal makes sure that a worker will meet the queue's next deadline.
+func (q *delayQueue) signal(now instant) {
+	if q.coming > 0 {
+		return
+	}
+	at := q.next()
+	switch {
+	case q.leader != nil:
+		if at == never {
+			at = q.leader.retireAt
+		}
+		if at > now && at >= q.leaderAt {
+			return
+		}
+	case at == never:
+		return
+	case len(q.followers) > 0:
+		n := len(q.followers) - 1
+		q.leader, q.followers[n], q.followers = q.followers[n], nil, q.followers[:n]
+	default:
+		if q.workers < q.limit {
+			q.workers++
+			q.coming++
+			q.spawn()
+		}
+		return
+	}
+	if at <= now {
+		q.call(q.leader)
+		q.leader = nil
+	} else {
+		q.armLeader(at)
+	}
+}
+
+func (q *delayQueue) armLeader(at instant) {
+	q.leaderAt = at
+	if q.wokeAt > 0 {
+		at = max(at, q.wokeAt.add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
+	}
+	d := time.Duration(at - q.clock.now())
+	if d > 2*coarseLead {
+		q.leaderAt = at - instant(coarseLead)
+		q.leader.arm(d - coarseLead)
+		return
+	}
+	q.leader.arm(d)
+	q.alarm.Set(d) // second, so that it rings when the timer is already due
+}
+
+func (c *crew) call(w *waiter) {
+	w.called = true
+	c.coming++
+	if c.roused != nil {
+		c.roused.poke()
+	}
+	c.roused = w
+}
+
+// release lets the leader of an emptied queue retire in its own time, rather
+// than at the deadline of a task that is gone.
+func (q *delayQueue) release() {
+	if q.leader != nil && q.leader.retireAt < q.leaderAt {
+		q.wheel.survey()
+		q.signal(q.clock.now())
+	}
+}
+
+// setLimit resizes the pool. Busy workers beyond the limit exit when they next take.
+func (q *delayQueue) setLimit(n int) {
+	q.limit = n
+	if q.workers > n {
+		for _, w := range q.followers {
+			q.call(w)
+		}
+		if q.leader != nil {
+			q.call(q.leader)
+		}
+		q.leader, q.followers = nil, nil
+	}
+	q.signal(q.clock.now())
+}
+
+// wait parks w, as the leader if there is none, and returns the time of waking.
+func (q *delayQueue) wait(w *waiter, now instant) instant {
+	if w.wake == nil {
+		w.wake, w.timer, w.armed = make(chan struct{}, 1), time.NewTimer(time.Duration(never)), true
+	}
+	if w.retireAt != never {
+		w.arm(time.Duration(w.retireAt - now))
+	} else {
+		w.disarm()
+	}
+	q.followers = append(q.followers, w)
+	q.signal(now)
+	q.unlock()
+	select {
+	case <-w.wake:
+	case <-w.timer.C:
+	}
+	q.mu.Lock()
+	now = q.clock.now()
+	q.arrive(w, now)
+	return now
+}
+
+// arrive takes a worker that has just woken or started off the books.
+func (c *crew) arrive(w *waiter, now instant) {
+	switch {
+	case w.called:
+		w.called = false
+		c.coming--
+	case w == c.leader:
+		c.leader, c.wokeAt, c.taken = nil, 0, 0
+		if now > c.leaderAt { // a virtual timer is never late
+			c.wokeAt = now
+		}
+	default:
+		i := slices.Index(c.followers, w)
+		c.followers = slices.Delete(c.followers, i, i+1)
+	}
+}
+
+func (w *waiter) arm(d time.Duration) {
+	w.armed = true
+	w.timer.Reset(d)
+}
+
+func (w *waiter) disarm() {
+	if w.armed {
+		w.armed = false
+		w.timer.Stop()
+	}
+}
+
+func (w *waiter) poke() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}

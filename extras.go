@@ -1,0 +1,114 @@
+package scheduler
+
+import (
+	"context"
+	"time"
+)
+
+// extras is all that a plain task does without. Tasks that differ in nothing
+// share one, which is then read-only and copied on the first write.
+type extras struct {
+	// Fixed once the task is shared.
+	*features
+	name         string
+	kind         kind
+	future       bool
+	shared       bool
+	ownsFeatures bool
+
+	// Guarded like the task's own fields.
+	plan *plan
+	done chan struct{} // made on first use
+	err  error         // the outcome, unless the state implies it
+}
+
+// features holds the rarer options, so that a name or a Wait does not pay for them.
+type features struct {
+	values          context.Context
+	cancelWith      context.Context
+	unregister      func() bool // undoes cancelWith; guarded by the lock
+	owner           owner
+	retry           Backoff
+	timeout         time.Duration
+	jitter          time.Duration
+	maxRuns         int
+	onMissed        MissedPolicy
+	hasOnMissed     bool
+	onShutdown      shutdownAction
+	continueOnError bool
+}
+
+// An owner is a layer, such as Keyed, that makes tasks on a user's behalf.
+type owner interface {
+	// finished is told, under the lock, that a task has ended, admitted or not.
+	finished(t *Task)
+	// describe adds to a failure what the user needs to place it.
+	describe(t *Task, err error) error
+}
+
+// A kind says how a task repeats.
+type kind uint8
+
+const (
+	oneShot kind = iota
+	fixedDelay
+	fixedRate
+	triggered
+	anyKind // of the defaults, which every option fits
+)
+
+// noExtras stands in for a plain task's nil.
+var noExtras = extras{features: new(features), shared: true}
+
+func (t *Task) extras() *extras {
+	if x := t.x.Load(); x != nil {
+		return x
+	}
+	return &noExtras
+}
+
+// ownExtras returns extras that t may write to. It needs the lock.
+func (t *Task) ownExtras() *extras {
+	x := t.extras()
+	if x.shared {
+		x = x.clone()
+		t.x.Store(x)
+	}
+	return x
+}
+
+func (x *extras) clone() *extras {
+	return &extras{features: x.features, name: x.name, future: x.future}
+}
+
+// edit returns features that x may write to.
+func (x *extras) edit() *features {
+	if !x.ownsFeatures {
+		x.features, x.ownsFeatures = new(*x.features), true
+	}
+	return x.features
+}
+
+// with returns a copy of x, for a task of the given kind, with opts applied.
+func (x *extras) with(k kind, opts []TaskOption) (*extras, error) {
+	x = x.clone()
+	x.kind = k
+	for i, opt := range opts {
+		if opt == nil {
+			return nil, invalid("task option %d is nil", i)
+		}
+		if err := opt(x); err != nil {
+			return nil, err
+		}
+	}
+	return x, nil
+}
+
+// share makes x a template for one-shots.
+func (x *extras) share() *extras {
+	x.kind, x.shared = oneShot, true
+	return x
+}
+
+// needsPlan reports whether a one-shot can be queued twice, or due off its slot.
+func (f *features) needsPlan() bool { return f.retry != nil || f.jitter > 0 }
