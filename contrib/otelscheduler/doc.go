@@ -1,0 +1,13 @@
+// Package otelscheduler gives a scheduler OpenTelemetry traces and metrics.
+//
+// [Decorator] makes a span of each attempt and records its lateness and
+// duration. [ObserveStats] reports the scheduler's own gauges and counters.
+// Either works without the other.
+//
+//	s, err := scheduler.New(8, scheduler.WithDecorateTask(otelscheduler.Decorator()))
+//	...
+//	stats, err := otelscheduler.ObserveStats(s)
+//
+// A task's name becomes a span name and a metric attribute, so take names from
+// a small fixed set. The keys of a [scheduler.Keyed] become neither.
+package otelscheduler
