@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/shirou/gopsutil/v4/process"
+)
+
+// A usage is what the process holds at one moment. Memory is in MB.
+type usage struct{ heap, resident, goroutines, descriptors, cpuSeconds float64 }
+
+const usageHeader = "heap MB  resident MB  goroutines  descriptors"
+
+func (u usage) String() string {
+	return fmt.Sprintf("%7.1f  %11.1f  %10.0f  %11.0f", u.heap, u.resident, u.goroutines, u.descriptors)
+}
+
+// readUsage collects first, so that heap is what is reachable.
+func readUsage() (usage, error) {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	self := process.Process{Pid: int32(os.Getpid())}
+	memory, memoryErr := self.MemoryInfo()
+	descriptors, descriptorsErr := self.NumFDs()
+	cpu, cpuErr := self.Times()
+	if err := errors.Join(memoryErr, descriptorsErr, cpuErr); err != nil {
+		return usage{}, err
+	}
+	return usage{
+		float64(m.HeapAlloc) / 1e6, float64(memory.RSS) / 1e6,
+		float64(runtime.NumGoroutine()), float64(descriptors), cpu.User + cpu.System,
+	}, nil
+}
+
+// flat compares the median of the last third of a history with that of the middle third. The first
+// third is for warming up.
+func flat(history []usage) (err error) {
+	third := len(history) / 3
+	for _, g := range []struct {
+		name          string
+		of            func(usage) float64
+		factor, slack float64
+	}{
+		{"heap MB", func(u usage) float64 { return u.heap }, 1.02, 1},
+		{"goroutines", func(u usage) float64 { return u.goroutines }, 1, 2 * maxWorkers},
+		{"descriptors", func(u usage) float64 { return u.descriptors }, 1, 2},
+	} {
+		median := func(part []usage) float64 {
+			values := make([]float64, len(part))
+			for i, u := range part {
+				values[i] = g.of(u)
+			}
+			slices.Sort(values)
+			return values[len(values)/2]
+		}
+		if before, after := median(history[third:2*third]), median(history[2*third:]); after > before*g.factor+g.slack {
+			err = errors.Join(err, fmt.Errorf("%s grew from %.1f to %.1f", g.name, before, after))
+		}
+	}
+	return err
+}
+
+// released checks that the process returns to what it held before there was a scheduler.
+func released(before usage) (after usage, err error) {
+	const heapSlack = 4
+	// A worker's goroutine ends a moment after it has reported that the scheduler is done.
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if after, err = readUsage(); err != nil {
+			return after, err
+		}
+		if after.goroutines <= before.goroutines && after.descriptors <= before.descriptors && after.heap <= before.heap+heapSlack {
+			return after, nil
+		}
+	}
+	return after, fmt.Errorf("something was left after shutdown:\n%s\n%v before\n%v after", usageHeader, before, after)
+}
