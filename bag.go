@@ -37,19 +37,32 @@ func (b *bag) add(t *Task, spare *sparePages) {
 	b.len++
 }
 
-// remove fills t's slot with the last task. Tasks thus only ever move to a lower
-// index, and a walk from the top down misses none.
 func (b *bag) remove(t *Task, spare *sparePages) {
+	*b.slot(int(t.index)) = nil
+	b.fill(int(t.index), spare)
+}
+
+// fill fills the nil slot i with the last task, past any other nil slots. Tasks
+// thus only ever move to a lower index, and a walk from the top down misses none.
+func (b *bag) fill(i int, spare *sparePages) {
+	for i < b.len {
+		if last := b.pop(spare); last != nil {
+			last.index = uint32(i)
+			*b.slot(i) = last
+			return
+		}
+	}
+}
+
+func (b *bag) pop(spare *sparePages) *Task {
 	b.len--
 	end := b.slot(b.len)
-	if last := *end; last != t {
-		last.index = t.index
-		*b.slot(int(t.index)) = last
-	}
+	t := *end
 	*end = nil
 	if b.len%pageLen == 0 {
 		b.dropPage(spare)
 	}
+	return t
 }
 
 func (b *bag) dropPage(spare *sparePages) {

@@ -119,7 +119,6 @@ func (c *crew) call(w *waiter) {
 // than at the deadline of a task that is gone.
 func (q *delayQueue) release() {
 	if q.leader != nil && q.leader.retireAt < q.leaderAt {
-		q.wheel.survey()
 		q.signal(q.clock.now())
 	}
 }

@@ -25,17 +25,17 @@ type delayQueue struct {
 	crew
 
 	smallHeap      int           // a heap below this size takes any task
+	warmth         uint64        // a sink, which keeps the compiler from dropping warm's reads
 	stoppedInLanes uint64        // by lanes that are gone
 	trail          *[]*Task      // if set, gets every task that is placed
 	afterUnlock    []func() bool // calls that may reach user code
 }
 
 const (
-	// A few tasks are as cheap in the heap, and there they need no buckets and
-	// no wake-ups to move them. For near tasks that holds a little longer.
-	smallHeap   = 32
-	nearFactor  = 8
-	nearHorizon = 70 * time.Millisecond
+	// See heapRoom.
+	smallHeap = 32
+	near      = 70 * time.Millisecond
+	imminent  = 3 * time.Millisecond
 
 	// sliceLen bounds the tasks that are handled in one hold of the lock.
 	sliceLen = 128
@@ -84,7 +84,7 @@ func (q *delayQueue) len() int { return len(q.heap) + q.wheel.len }
 // offer queues t. The caller must go on to signal or take.
 func (q *delayQueue) offer(t *Task, now instant) {
 	q.track(t)
-	if n := len(q.heap); n >= q.smallHeap*nearFactor || n >= q.smallHeap && t.due-now > instant(nearHorizon) {
+	if len(q.heap) >= q.heapRoom(t.due-now) {
 		// With a backlog the cursor stays behind, so the heap stays small.
 		q.wheel.advance(min(now, q.heap.due()))
 		if q.wheel.add(t) {
@@ -92,6 +92,19 @@ func (q *delayQueue) offer(t *Task, now instant) {
 		}
 	}
 	q.heap.push(t)
+}
+
+// heapRoom returns the size below which the heap takes a task at this distance.
+// A small heap is as cheap as the wheel, and needs no buckets and no wake-ups to
+// move tasks; the nearer the task, the more that counts.
+func (q *delayQueue) heapRoom(distance instant) int {
+	switch {
+	case distance > instant(near):
+		return q.smallHeap
+	case distance > instant(imminent):
+		return q.smallHeap * 8
+	}
+	return q.smallHeap * 64
 }
 
 func (q *delayQueue) track(t *Task) {
@@ -161,10 +174,10 @@ func (q *delayQueue) turnWheel(horizon, now instant) {
 	if b == nil {
 		return
 	}
-	for range min(b.len, sliceLen) {
-		t := b.last()
-		q.wheel.remove(t)
-		q.offer(t, now)
+	n := min(b.len, sliceLen)
+	q.warmth += warm(&b.bag, n, b.start-now < instant(imminent))
+	for range n {
+		q.offer(q.wheel.pop(b), now)
 	}
 	if b.len == 0 {
 		q.wheel.survey()

@@ -60,6 +60,30 @@ const (
 // noExtras stands in for a plain task's nil.
 var noExtras = extras{features: new(features), shared: true}
 
+// newTask allocates a task in one piece with the parts that it is sure to need,
+// so that they are close in memory. Those parts are blank.
+func newTask(needsExtras, needsPlan bool) *Task {
+	if !needsExtras && !needsPlan {
+		return new(Task)
+	}
+	if !needsPlan {
+		all := new(struct {
+			task   Task
+			extras extras
+		})
+		all.task.x.Store(&all.extras)
+		return &all.task
+	}
+	all := new(struct {
+		task   Task
+		extras extras
+		plan   plan
+	})
+	all.extras.plan = &all.plan
+	all.task.x.Store(&all.extras)
+	return &all.task
+}
+
 func (t *Task) extras() *extras {
 	if x := t.x.Load(); x != nil {
 		return x
@@ -78,7 +102,13 @@ func (t *Task) ownExtras() *extras {
 }
 
 func (x *extras) clone() *extras {
-	return &extras{features: x.features, name: x.name, future: x.future}
+	c := new(extras)
+	c.inherit(x)
+	return c
+}
+
+func (x *extras) inherit(from *extras) {
+	x.features, x.name, x.future = from.features, from.name, from.future
 }
 
 // edit returns features that x may write to.
@@ -89,19 +119,18 @@ func (x *extras) edit() *features {
 	return x.features
 }
 
-// with returns a copy of x, for a task of the given kind, with opts applied.
-func (x *extras) with(k kind, opts []TaskOption) (*extras, error) {
-	x = x.clone()
+// apply applies opts for a task of the given kind.
+func (x *extras) apply(k kind, opts []TaskOption) error {
 	x.kind = k
 	for i, opt := range opts {
 		if opt == nil {
-			return nil, invalid("task option %d is nil", i)
+			return invalid("task option %d is nil", i)
 		}
 		if err := opt(x); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return x, nil
+	return nil
 }
 
 // share makes x a template for one-shots.

@@ -29,7 +29,7 @@ func call[T any](s *Scheduler, template *extras, delay time.Duration, fn func(co
 	})
 	f := &both.future
 	f.Task = &both.task
-	_, err := s.schedule(f.Task, template, timing{delay: delay}, func(ctx context.Context) (err error) {
+	_, err := s.scheduleTask(f.Task, template, timing{delay: delay}, func(ctx context.Context) (err error) {
 		f.value, err = fn(ctx)
 		return err
 	}, opts)

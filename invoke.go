@@ -76,6 +76,11 @@ func invoke[T any](ctx context.Context, s *Scheduler, o owner, fns []func(contex
 	f := template.edit()
 	f.owner, f.values = o, context.WithoutCancel(ctx)
 	futures := make([]*Future[T], 0, len(fns))
+	defer func() { // after a refusal, or a hook's panic
+		if len(futures) < len(fns) {
+			cancelAndWait(futures)
+		}
+	}()
 	for _, fn := range fns {
 		var delay time.Duration
 		if ctx.Err() != nil {
@@ -83,7 +88,6 @@ func invoke[T any](ctx context.Context, s *Scheduler, o owner, fns []func(contex
 		}
 		f, err := call(s, template, delay, fn, nil)
 		if err != nil {
-			cancelAndWait(futures)
 			return nil, err
 		}
 		futures = append(futures, f)

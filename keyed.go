@@ -44,8 +44,8 @@ func NewKeyed[K comparable](s *Scheduler, fn func(context.Context, K) error, opt
 	if fn == nil {
 		return nil, errNilFunc
 	}
-	x, err := s.defaults.with(oneShot, opts)
-	if err != nil {
+	x := s.defaults.clone()
+	if err := x.apply(oneShot, opts); err != nil {
 		return nil, err
 	}
 	k := &Keyed[K]{s: s, fn: fn, template: x.share(), latest: map[K]*Task{}, superseded: map[K]*Task{}}
@@ -105,11 +105,6 @@ func (k *Keyed[K]) Len() int {
 func usable[K comparable](key K) bool {
 	same := key
 	return key == same
-}
-
-func (t *Task) awaitsRetry() bool {
-	p := t.extras().plan
-	return p != nil && p.retried != nil
 }
 
 func (k *Keyed[K]) set(key K, delay time.Duration, ifEarlier bool) error {

@@ -96,25 +96,26 @@ func (s *Scheduler) stop(t *Task, reason error) bool {
 		return false
 	case t.state == running:
 		// A task without a plan has no further attempt to prevent.
-		if p == nil || p.stopped != nil {
+		if p == nil || p.stopped {
 			return false
 		}
-		p.stopped = reason
+		p.stopped, t.extras().err = true, reason
 		return t.IsPeriodic()
 	case t.place.queued() && s.policy.KeepCanceled && !s.IsShutdown():
 		s.kept++
 	case t.state == waiting:
 		s.dequeue(t)
 	}
+	prevented := !t.awaitsRetry() || t.IsPeriodic()
 	s.finish(t, canceled, reason)
-	return p == nil || p.retried == nil || t.IsPeriodic()
+	return prevented
 }
 
 // reset is Task.Reset.
 func (s *Scheduler) reset(t *Task, due, now instant) bool {
 	p := t.extras().plan
 	switch {
-	case t.state.final(), t.state == running && (!t.IsPeriodic() || p.stopped != nil):
+	case t.state.final(), t.state == running && (!t.IsPeriodic() || p.stopped):
 		return false
 	case s.IsShutdown() && due > t.nextDue(now):
 		return false
@@ -142,6 +143,15 @@ func (t *Task) nextDue(now instant) instant {
 	return now.add(x.plan.period)
 }
 
+// start marks t as running on w.
+func (s *Scheduler) start(t *Task, w *worker) {
+	t.state, t.index = running, uint32(w.index)
+	s.running++
+	if p := t.extras().plan; p != nil {
+		t.due = p.slot // for nextDue, since the plan is the worker's now
+	}
+}
+
 // commit applies what came of a worker's turn with t. A stop or a Reset that
 // arrived meanwhile wins over the next run that the worker planned.
 func (s *Scheduler) commit(t *Task, r *result, now instant) {
@@ -158,23 +168,23 @@ func (s *Scheduler) commit(t *Task, r *result, now instant) {
 		s.finish(t, r.end, r.err)
 		return
 	case r.exhausted && !p.moved:
+		s.countMissed(p, r.skipped)
 		s.finish(t, succeeded, nil)
 		return
-	case p.stopped != nil:
-		s.finish(t, canceled, p.stopped)
+	case p.stopped:
+		s.finish(t, canceled, t.extras().err)
 		return
 	case p.flushed:
 		s.finish(t, canceled, errCanceledByShutdown)
 		return
 	case p.moved:
 		p.restart(t.due)
-		t.seq, p.moved = p.seq, false
-	case r.makeUp:
-		t.due, t.seq = r.due, s.queue.seq.Add(1) // behind all that is due by now
-		s.countMissed(p, r.skipped)
-	default:
-		t.due, t.seq = r.due, p.seq
-		s.countMissed(p, r.skipped)
+		r.due, r.makeUp, r.skipped, p.moved = max(t.due, now), t.due < now, 0, false
+	}
+	s.countMissed(p, r.skipped)
+	t.due, t.seq = r.due, p.seq
+	if r.makeUp {
+		t.seq = s.queue.seq.Add(1) // behind all that is due by now
 	}
 	if p.wall != nil {
 		s.wall.queuedBy(p.wall.anchor)

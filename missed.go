@@ -54,15 +54,27 @@ func (x *extras) missedPolicy() MissedPolicy {
 	return x.onMissed
 }
 
-// coalesce picks the slot of a run that starts now.
-func (p *plan) coalesce(x *extras, now instant) (dropped int, err error) {
-	if x.missedPolicy() == Coalesce {
-		return p.seek(x, now-p.shift)
-	}
-	if p.resumed > 0 {
+// coalesce picks the slot that r stands for.
+func (p *plan) coalesce(x *extras, r *run) (dropped int, err error) {
+	switch {
+	case x.missedPolicy() != Coalesce:
 		return p.seek(x, p.resumed)
+	case p.shift == 0:
+		return p.seek(x, r.started)
 	}
-	return 0, nil
+	// Jitter misses no slot, so judge by when r would have been due, and would
+	// have started, without it. If a slot lies between the two, a stall held r
+	// up, and the end of a stall does not move with the jitter.
+	if dropped, err = p.seek(x, r.due-p.shift); err != nil {
+		return dropped, err
+	}
+	stalled, err := p.seek(x, r.started-p.shift)
+	if stalled == 0 || err != nil {
+		return dropped + stalled, err
+	}
+	p.shift = 0
+	rest, err := p.seek(x, r.started)
+	return dropped + stalled + rest, err
 }
 
 // skip passes over the slots that no run is to follow, after a run that
@@ -73,9 +85,6 @@ func (p *plan) skip(x *extras, now instant) (dropped int, err error) {
 	if x.missedPolicy() == Skip {
 		before = now - p.shift
 	}
-	if before <= 0 {
-		return 0, nil
-	}
 	return p.seek(x, before-1)
 }
 
@@ -83,6 +92,8 @@ func (p *plan) skip(x *extras, now instant) (dropped int, err error) {
 // slots it moved.
 func (p *plan) seek(x *extras, limit instant) (int, error) {
 	switch {
+	case limit <= 0:
+		return 0, nil
 	case x.kind == triggered:
 		return p.wall.seek(limit)
 	case x.kind != fixedRate || limit <= p.slot:
@@ -90,7 +101,7 @@ func (p *plan) seek(x *extras, limit instant) (int, error) {
 	}
 	n := (limit - p.slot) / instant(p.period)
 	p.slot += n * instant(p.period)
-	return int(min(n, math.MaxInt/2)), nil // two such counts are added
+	return int(min(n, math.MaxInt/4)), nil // a few such counts are added
 }
 
 func (s *Scheduler) countMissed(p *plan, n int) {

@@ -56,10 +56,9 @@ func WithMaxTasks(n int) Option {
 // WithTaskDefaults applies opts to every task that they fit.
 func WithTaskDefaults(opts ...TaskOption) Option {
 	return func(s *Scheduler) error {
-		x, err := s.defaults.with(anyKind, opts)
-		if err == nil {
-			s.defaults = x.share()
-		}
+		x := s.defaults.clone()
+		err := x.apply(anyKind, opts)
+		s.defaults = x.share()
 		return err
 	}
 }

@@ -13,7 +13,7 @@ func (t *Task) Pause() bool {
 		return false
 	}
 	p := t.ownPlan()
-	if p.paused || p.stopped != nil {
+	if p.paused || p.stopped {
 		return false
 	}
 	p.paused = true
@@ -27,7 +27,7 @@ func (t *Task) Resume() bool {
 	s := t.lock()
 	defer s.queue.unlock()
 	p := t.extras().plan
-	if p == nil || !p.paused || p.stopped != nil {
+	if p == nil || !p.paused || p.stopped {
 		return false
 	}
 	if t.state == waiting && s.IsShutdown() {
@@ -36,6 +36,11 @@ func (t *Task) Resume() bool {
 	p.paused = false
 	if t.state != running {
 		now := s.queue.clock.now()
+		if p.wall != nil { // the watch may not have seen a step yet
+			_, a := s.queue.clock.sync()
+			s.retime(t, a, now)
+			s.wall.queuedBy(a)
+		}
 		if t.due <= now {
 			t.due, p.shift, p.resumed = now, 0, now
 		} else if p.retried != nil {

@@ -13,8 +13,8 @@ type plan struct {
 	seq    uint64        // the task's own, which a make-up run gives up for a while
 
 	// Guarded by the lock.
-	stopped error // why, if a stop came during a run
-	moved   bool  // Reset came during a run, and left the new time in Task.due
+	stopped bool // a stop came during a run, and left its reason in extras.err
+	moved   bool // Reset came during a run, and left the new time in Task.due
 	paused  bool
 	blocked bool // the run before it, of another task, has not ended
 	flushed bool // a shutdown has granted it one last run
@@ -79,7 +79,7 @@ func (p *plan) begin(s *Scheduler, x *extras, r *run) error {
 		r.detail.retries++
 		return nil
 	}
-	dropped, err := p.coalesce(x, r.started)
+	dropped, err := p.coalesce(x, r)
 	s.countMissed(p, dropped)
 	r.scheduled = p.slot
 	if p.wall != nil && !p.wall.moved {

@@ -47,3 +47,9 @@ func ExponentialBackoff(attempts int, first, limit time.Duration) Backoff {
 
 // badBackoff is how ExponentialBackoff, which returns no error, tells Retry of one.
 func badBackoff(int, error) (time.Duration, bool) { return 0, false }
+
+// awaitsRetry needs the lock, and a task that is not running.
+func (t *Task) awaitsRetry() bool {
+	p := t.extras().plan
+	return p != nil && p.retried != nil
+}

@@ -101,7 +101,7 @@ func (s *Scheduler) Submit(fn Func, opts ...TaskOption) (*Task, error) {
 // accepts the task or returns nil and an error that matches [ErrInvalid],
 // [ErrShutdown] or [ErrFull].
 func (s *Scheduler) Schedule(delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
-	return s.schedule(new(Task), s.defaults, timing{delay: delay}, fn, opts)
+	return s.schedule(timing{delay: delay}, fn, opts)
 }
 
 // ScheduleAtFixedRate runs fn after initialDelay and then once every period,
@@ -112,7 +112,7 @@ func (s *Scheduler) ScheduleAtFixedRate(initialDelay, period time.Duration, fn F
 	if period <= 0 {
 		return nil, invalid("period is %v, must be positive", period)
 	}
-	return s.schedule(new(Task), s.defaults, timing{kind: fixedRate, delay: initialDelay, period: period}, fn, opts)
+	return s.schedule(timing{kind: fixedRate, delay: initialDelay, period: period}, fn, opts)
 }
 
 // ScheduleWithFixedDelay runs fn after initialDelay, and again delay after each
@@ -121,7 +121,7 @@ func (s *Scheduler) ScheduleWithFixedDelay(initialDelay, delay time.Duration, fn
 	if delay <= 0 {
 		return nil, invalid("delay is %v, must be positive", delay)
 	}
-	return s.schedule(new(Task), s.defaults, timing{kind: fixedDelay, delay: initialDelay, period: delay}, fn, opts)
+	return s.schedule(timing{kind: fixedDelay, delay: initialDelay, period: delay}, fn, opts)
 }
 
 // A timing is what the scheduling calls differ in.
@@ -132,10 +132,16 @@ type timing struct {
 	wall   *wallPlan // if set, it gives the first slot
 }
 
-func (s *Scheduler) schedule(t *Task, template *extras, when timing, fn Func, opts []TaskOption) (*Task, error) {
+func (w *timing) needsPlan() bool { return w.kind != oneShot || w.wall != nil }
+
+func (s *Scheduler) schedule(when timing, fn Func, opts []TaskOption) (*Task, error) {
 	if fn == nil {
 		return nil, errNilFunc
 	}
+	return s.scheduleTask(newTask(len(opts) > 0, when.needsPlan()), s.defaults, when, fn, opts)
+}
+
+func (s *Scheduler) scheduleTask(t *Task, template *extras, when timing, fn Func, opts []TaskOption) (*Task, error) {
 	now := s.queue.clock.now()
 	fn, err := s.prepare(t, template, when, fn, opts, now)
 	if err != nil {
@@ -158,25 +164,32 @@ func (s *Scheduler) schedule(t *Task, template *extras, when timing, fn Func, op
 	return t, nil
 }
 
-// prepare readies a zero task for admission, and returns fn as decorated. It
+// prepare readies a new task for admission, and returns fn as decorated. It
 // calls user code, so the lock must be free.
-func (s *Scheduler) prepare(t *Task, x *extras, when timing, fn Func, opts []TaskOption, now instant) (_ Func, err error) {
+func (s *Scheduler) prepare(t *Task, template *extras, when timing, fn Func, opts []TaskOption, now instant) (_ Func, err error) {
 	t.lane, t.due = &s.home, now.add(when.delay)
-	repeats := when.kind != oneShot || when.wall != nil
-	if repeats || len(opts) > 0 || x.needsPlan() || x.cancelWith != nil {
-		if x, err = x.with(when.kind, opts); err != nil {
+	x := t.x.Load()
+	if x == nil && (len(opts) > 0 || template.needsPlan() || template.cancelWith != nil) {
+		x = new(extras)
+		t.x.Store(x)
+	}
+	if x == nil {
+		if x = template; x != &noExtras {
+			t.x.Store(x)
+		}
+	} else {
+		x.inherit(template)
+		if err = x.apply(when.kind, opts); err != nil {
 			return nil, err
 		}
-		if repeats || x.needsPlan() {
-			x.plan = &plan{period: when.period, wall: when.wall, slot: t.due}
-			t.due = x.plan.first(x, now)
+		if when.needsPlan() || x.needsPlan() {
+			p := t.ownPlan()
+			p.period, p.wall, p.slot = when.period, when.wall, t.due
+			t.due = p.first(x, now)
 		}
 		if x.cancelWith != nil {
 			x.edit() // to keep its own unregister
 		}
-	}
-	if x != &noExtras {
-		t.x.Store(x)
 	}
 	if s.hooks != nil {
 		if fn, err = s.decorate(t, fn); err != nil {

@@ -48,7 +48,7 @@ func (s *Scheduler) lag() time.Duration {
 			return 0
 		case t == nil:
 		case s.dropKept(t):
-			if !s.IsShutdown() {
+			if !s.IsShutdown() && !q.hasFreeWorker() {
 				s.expired++
 			}
 		default:

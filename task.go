@@ -9,19 +9,17 @@ import (
 // A Task is the handle of a scheduled function. Its methods are safe for
 // concurrent use, from the task's own function too.
 type Task struct {
-	// These 48 bytes are all that a plain task needs.
-	lane *lane                  // leads to the scheduler; fixed once the task is shared
-	x    atomic.Pointer[extras] // nil for a plain task; replaced under the lock
-
-	// Guarded by the scheduler's lock, or by the lane's while inLane.
-	fn    Func
-	due   instant
-	seq   uint64 // breaks ties in due time
-	index uint32 // in its container; while running, of its worker
-	place place
-	state taskState
-
-	inLane bool // guarded by the lane's lock
+	// These 48 bytes are all that a plain task needs. Fields are guarded by the
+	// scheduler's lock, or by the lane's while inLane, unless they say otherwise.
+	due    instant
+	lane   *lane                  // leads to the scheduler; fixed once the task is shared
+	x      atomic.Pointer[extras] // nil for a plain task; read without a lock
+	index  uint32                 // in its container; while running, of its worker
+	place  place
+	state  taskState
+	inLane bool // always guarded by the lane's lock
+	fn     Func
+	seq    uint64 // breaks ties in due time
 }
 
 // closedChan is the Done of tasks that ended before anyone asked.
@@ -58,6 +56,15 @@ func (t *Task) cancel(reason error, interrupt bool) bool {
 	}
 	s := t.lane.s
 	s.queue.mu.Lock()
+	if w := &s.queue.wheel; t.place >= inWheel && t.state == waiting && t.x.Load() == nil && w.canDefer() && !s.policy.KeepCanceled {
+		// What s.stop comes to for a plain timeout among many. A path this short
+		// lets the processor start on the cache miss of the caller's next Stop.
+		w.vacate(t)
+		t.state, t.fn = canceled, nil
+		s.canceled++
+		s.queue.mu.Unlock()
+		return true
+	}
 	if interrupt && t.state == running {
 		s.workers[t.index].run.cancel(reason)
 	}
@@ -132,6 +139,9 @@ func await(ctx context.Context, done <-chan struct{}) error {
 func (t *Task) Err() error {
 	s := t.lock()
 	defer s.queue.unlock()
+	if !t.state.final() {
+		return nil
+	}
 	return t.outcome()
 }
 
@@ -184,13 +194,17 @@ func (t *Task) Name() string { return t.extras().name }
 // settle gives t its final state, and wakes those who wait for it.
 func (t *Task) settle(state taskState, err error) {
 	t.state, t.fn = state, nil
+	x := t.extras()
 	if err != nil {
-		t.ownExtras().err = err
+		x = t.ownExtras()
+	} else if x.shared {
+		return
 	}
-	if x := t.x.Load(); x != nil && !x.shared {
-		x.plan = nil
-		if x.done != nil {
-			close(x.done)
-		}
+	x.err = err
+	if x.plan != nil {
+		*x.plan, x.plan = plan{}, nil
+	}
+	if x.done != nil {
+		close(x.done)
 	}
 }

@@ -38,7 +38,7 @@ func (e every) Next(after time.Time) time.Time {
 func (s *Scheduler) ScheduleAt(at time.Time, fn Func, opts ...TaskOption) (*Task, error) {
 	_, a := s.queue.clock.sync()
 	w := &wallPlan{clock: &s.queue.clock, anchor: a, slot: at}
-	return s.schedule(new(Task), s.defaults, timing{wall: w}, fn, opts)
+	return s.schedule(timing{wall: w}, fn, opts)
 }
 
 // ScheduleOn runs fn at each slot of trigger, following the wall clock like
@@ -54,7 +54,7 @@ func (s *Scheduler) ScheduleOn(trigger Trigger, fn Func, opts ...TaskOption) (*T
 	if err := w.start(); err != nil {
 		return nil, err
 	}
-	return s.schedule(new(Task), s.defaults, timing{kind: triggered, wall: w}, fn, opts)
+	return s.schedule(timing{kind: triggered, wall: w}, fn, opts)
 }
 
 // start finds the first slot.

@@ -102,14 +102,26 @@ func (s *Scheduler) checkWall() {
 		s.wall.anchor = a
 		return stepped
 	}, func(t *Task) {
-		p := t.extras().plan
-		if t.state != waiting || p == nil || p.wall == nil || !p.wall.bound || t.due <= now {
-			return
+		if t.state == waiting {
+			s.retime(t, a, now)
 		}
-		due := now
-		if !p.wall.corrected(a) {
-			due = max(now, a.instant(p.wall.target()))
-		}
-		s.setDue(t, due, now)
 	})
+}
+
+// retime corrects the due time of t, which is not running, for steps of the wall clock.
+func (s *Scheduler) retime(t *Task, a *anchor, now instant) {
+	p := t.extras().plan
+	if p == nil || p.wall == nil || !p.wall.bound {
+		return
+	}
+	due := a.instant(p.wall.target())
+	switch {
+	case p.wall.corrected(a):
+		due = min(t.due, now)
+	case due <= now && t.due <= now:
+		return
+	case due < now:
+		due, p.shift = now, 0
+	}
+	s.setDue(t, due, now)
 }

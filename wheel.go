@@ -13,19 +13,30 @@ import "math/bits"
 // the bucket's end), and every occupied bucket starts after the cursor and
 // fewer than wheelSlots widths from it.
 type wheel struct {
-	cursor instant // distances are measured from here; never decreases
-	floor  instant // no bucket starts earlier
-	opens  instant // no bucket opens earlier
-	len    int
-	levels [wheelLevels]*wheelLevel // made on first use
-	spare  sparePages
+	cursor    instant // distances are measured from here; never decreases
+	floor     instant // no bucket starts earlier
+	opens     instant // no bucket opens earlier
+	len       int
+	levels    [wheelLevels]*wheelLevel // made on first use
+	spare     sparePages
+	holeCount uint
+	holes     [maxHoles]hole
+}
+
+// A hole is the slot of a removed task.
+type hole struct {
+	index uint32
+	place place
 }
 
 const (
 	wheelSlots  = 64
-	finestShift = 20 // the finest buckets are 2^20 ns wide: about 1 ms
+	finestShift = 15 // the finest buckets are 2^15 ns wide: about 33 µs
 	levelShift  = 5  // each level is 32 times coarser, so an open bucket fits the level below
 	wheelLevels = (63-finestShift-2)/levelShift + 1
+
+	maxHoles   = 64
+	smallWheel = 4096 // a wheel of this size fits the cache, and keeps no holes
 )
 
 type wheelLevel struct {
@@ -73,31 +84,72 @@ func (w *wheel) add(t *Task) bool {
 	return true
 }
 
-func (w *wheel) locate(t *Task) (*wheelLevel, uint) {
-	n := uint(t.place - inWheel)
-	return w.levels[n/wheelSlots], n % wheelSlots
+func (w *wheel) bucket(p place) *bucket {
+	n := uint(p - inWheel)
+	return &w.levels[n/wheelSlots].buckets[n%wheelSlots]
 }
 
-// remove leaves floor and opens as they are: too early is safe.
+// remove takes t out. Filling its slot means two cache misses, and releasing a
+// lock waits for both, so a large wheel fills slots in batches, whose misses
+// overlap. Until then the slot still points to t.
 func (w *wheel) remove(t *Task) {
-	l, slot := w.locate(t)
-	b := &l.buckets[slot]
-	if b.remove(t, &w.spare); b.len == 0 {
-		l.occupied &^= 1 << slot
+	if w.vacate(t); !w.canDefer() {
+		w.compact()
 	}
-	t.place = nowhere
+}
+
+func (w *wheel) canDefer() bool { return w.len > smallWheel && w.holeCount < maxHoles-1 }
+
+func (w *wheel) vacate(t *Task) {
+	w.holes[w.holeCount%maxHoles] = hole{t.index, t.place}
+	w.holeCount++
 	w.len--
+	t.place = nowhere
+}
+
+// compact fills the holes.
+func (w *wheel) compact() {
+	holes := w.holes[:w.holeCount]
+	for _, h := range holes {
+		*w.bucket(h.place).slot(int(h.index)) = nil
+	}
+	for _, h := range holes {
+		b := w.bucket(h.place)
+		b.fill(int(h.index), &w.spare)
+		w.shrunk(b, h.place)
+	}
+	w.holeCount = 0
+}
+
+// pop takes any one task out of b. The wheel must have no holes.
+func (w *wheel) pop(b *bucket) *Task {
+	t := b.pop(&w.spare)
+	w.len--
+	w.shrunk(b, t.place)
+	t.place = nowhere
+	return t
+}
+
+// shrunk notes that b, the bucket at p, has lost a task. Floor and opens may be
+// left too early, which is safe.
+func (w *wheel) shrunk(b *bucket, p place) {
+	if n := uint(p - inWheel); b.len == 0 {
+		w.levels[n/wheelSlots].occupied &^= 1 << (n % wheelSlots)
+		if w.len == 0 {
+			w.floor, w.opens = never, never
+		}
+	}
 }
 
 // canStay reports whether t's bucket may keep it with this new due time.
 func (w *wheel) canStay(t *Task, due instant) bool {
-	l, slot := w.locate(t)
-	return due >= l.buckets[slot].start
+	return due >= w.bucket(t.place).start
 }
 
 // survey makes floor and opens exact, and returns the open bucket that starts
 // first, or nil.
 func (w *wheel) survey() (urgent *bucket) {
+	w.compact()
 	w.floor, w.opens = never, never
 	for level, l := range w.levels {
 		if l == nil || l.occupied == 0 {

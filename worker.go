@@ -48,6 +48,7 @@ type result struct {
 	due       instant
 	makeUp    bool // due is later than planned, because this run took so long
 	skipped   int
+	returned  instant // if set, a reading of the clock that is still fresh
 }
 
 func (s *Scheduler) startWorker() {
@@ -112,7 +113,11 @@ func (w *worker) take() bool {
 	if w.run != nil {
 		w.run.end()
 	}
-	now := q.lockAt(q.clock.now())
+	now := w.returned
+	if now == 0 {
+		now = q.clock.now()
+	}
+	now = q.lockAt(now)
 	if w.run == nil {
 		q.arrive(&w.waiter, now)
 	} else {
@@ -122,18 +127,17 @@ func (w *worker) take() bool {
 		w.result = result{}
 	}
 	for {
+		s.expired = 0 // this worker would have found them
 		var t *Task
 		if t, now = q.take(&w.waiter, now); t == nil {
 			w.exit()
 			q.unlock()
 			return false
 		}
-		s.expired = 0
 		if w.stage = s.screen(t, now); w.stage != taking {
-			t.state, t.index = running, uint32(w.index)
 			next.task, next.scheduled, next.due, next.started = t, t.due, t.due, now
 			w.run, w.fn = next, t.fn
-			s.running++
+			s.start(t, w)
 			q.unlock()
 			return true
 		}
@@ -232,8 +236,12 @@ func (w *worker) plan() stage {
 		return taking
 	}
 	x := w.run.task.extras()
-	if err := x.plan.next(x, w.run, &w.result, w.s.queue.clock.now()); err != nil {
+	now := w.s.queue.clock.now()
+	if err := x.plan.next(x, w.run, &w.result, now); err != nil {
 		return w.abort(err)
+	}
+	if x.kind != triggered { // no user code has run since
+		w.returned = now
 	}
 	return taking
 }
