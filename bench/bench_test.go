@@ -90,33 +90,35 @@ func TestAuditCatchesAFaultyScheduler(t *testing.T) {
 	}
 }
 
-func samples(size int, key string, values ...float64) (all []sample) {
+func samples(size int, values ...float64) (all []sample) {
 	for _, v := range values {
-		all = append(all, sample{Size: size, Figures: map[string]float64{key: v}})
+		all = append(all, sample{Size: size, Figures: map[string]float64{"x": v}})
 	}
 	return all
 }
 
 func TestTablesShowMediansSpreadRatiosAndVerdicts(t *testing.T) {
 	w := []workload{{
-		name: "w", title: "Load", sizes: []int{1000}, sides: []side{{name: ours}, {name: afterFunc}, {name: wheel}},
+		name: "w", title: "Load", sizes: []int{1000}, sides: []side{{name: ours}, {name: afterFunc}, {name: wheel}, {name: "chrono"}},
 		metrics: []metric{figure("x", "ns", over(2.5), over(3), zero)},
 	}}
 	res := results{"w/1k": {Sides: map[string][]sample{
-		ours:      samples(1000, "x", 130, 90, 100),
-		afterFunc: samples(1000, "x", 200, 300),
-		wheel:     samples(10, "x", 50),
+		ours:      samples(1000, 130, 90, 100),
+		afterFunc: samples(1000, 200, 300),
+		wheel:     samples(1000, 50),
+		"chrono":  samples(10, 5),
 	}}}
 	assert.Equal(t, table{
-		{"Load", "ns", "100 ±20%", afterFunc, "250 ±20%", "2.50×", "2.5× met", "timingwheel (at 10)"},
-		{"", "ns", "100 ±20%", afterFunc, "250 ±20%", "2.50×", "3× **missed**", "timingwheel (at 10)"},
-		{"", "ns", "100 ±20%", "–", "–", "–", "none **missed**", "timingwheel (at 10)"},
+		{"Load", "ns", "100 ±20%", afterFunc, "250 ±20%", "2.50×", "2.5× met", wheel},
+		{"", "ns", "100 ±20%", afterFunc, "250 ±20%", "2.50×", "3× **missed**", wheel},
+		{"", "ns", "100 ±20%", "–", "–", "–", "none **missed**", wheel},
 	}, targetTable(w, res)[1:])
-	assert.Equal(t, `| Workload | Figure | scheduler | AfterFunc | timingwheel |
-|---|---|---|---|---|
-| Load | tasks | 1k | 1k | 10 |
-|  | ns | 100 ±20% | 250 ±20% | 50.0 |
+	assert.Equal(t, `| Workload | Figure | scheduler | AfterFunc | timingwheel | chrono |
+|---|---|---|---|---|---|
+| Load | tasks | 1k | 1k | 1k | 10 |
+|  | ns | 100 ±20% | 250 ±20% | 50.0 | 5.00 |
 `, peerTable(w, res).markdown())
+	w[0].sides = w[0].sides[:3]
 	w[0].metrics = []metric{figure("x", "ns", over(2), target{wheel, 1, million})}
 	assert.Equal(t, table{
 		{"Load", "ns", afterFunc, "100 ±20% / 250 ±20%: **2.50×** (2× met)"},

@@ -16,7 +16,7 @@ import (
 	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-const chartWidth, chartHeight, legendWidth = 720, 290, 112
+const chartWidth, chartHeight, legendWidth = 720, 291, 112
 
 // colors is the Okabe-Ito palette, which colour-blind readers can tell apart, and two more.
 var colors = map[string]color.RGBA{
@@ -121,7 +121,8 @@ func writeChart(path string, w workload, panels []panel) error {
 	if _, err := svg.WriteTo(&b); err != nil {
 		return err
 	}
-	return os.WriteFile(path, b.Bytes(), 0o644)
+	// Readers without this font get one of the same widths.
+	return os.WriteFile(path, bytes.ReplaceAll(b.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif")), 0o644)
 }
 
 func (p panel) axes() *plot.Plot {

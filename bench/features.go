@@ -87,7 +87,7 @@ func features() []workload {
 		{
 			name: "cron", checksItself: true, title: "ScheduleOn with a cron spec, then Stop",
 			metrics: []metric{cpuUsed, figure("bytes", "bytes a task")},
-			sides:   []side{body(cycle).on(ours, cronOurs), body(cycle).on("AfterFunc+robfig/cron", cronByHand)},
+			sides:   []side{body(cycle).on(ours, cronOurs), body(cycle).on("AfterFunc+cron", cronByHand)},
 		},
 		{
 			name: "keyed-set", checksItself: true, title: "Keyed", metrics: keyedMetrics,

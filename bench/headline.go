@@ -105,6 +105,7 @@ func pending(t *trial, p timers) {
 	n := t.Size
 	delays := farOff.table(2 * n)
 	p.reserve(n)
+	runtime.GC() // what the set-up left in a sync.Pool takes two collections to go
 	empty := liveBytes()
 	t.cost("schedule", func() int { return keepAll(p, delays[:n]) })
 	t.figures["bytes"] = (liveBytes() - empty) / float64(n)

@@ -87,15 +87,13 @@ func targetTable(all []workload, res results) table {
 	return t
 }
 
-// ahead names the peers with a better median than ours.
+// ahead names the peers with a better median than ours at the same size.
 func (r row) ahead(w workload, key string) string {
 	var names []string
 	for _, name := range sideNames(w) {
 		them := r.summary(name, key)
-		if name != floor && them.measured && max(them.median, negligible) < r.summary(ours, key).median {
-			if size := r.Sides[name][0].Size; size != w.sizes[0] {
-				name += " (at " + count(size) + ")"
-			}
+		better := them.measured && max(them.median, negligible) < r.summary(ours, key).median
+		if better && name != floor && r.Sides[name][0].Size == w.sizes[0] {
 			names = append(names, name)
 		}
 	}

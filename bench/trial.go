@@ -63,6 +63,7 @@ func runChild(encoded string) {
 	t := &trial{figures: map[string]float64{}, drained: make(chan time.Duration, 1)}
 	check(json.Unmarshal([]byte(encoded), &t.spec))
 	t.counted = job{func() { t.count(1) }, func(context.Context) error { t.count(1); return nil }}
+	liveBytes() // the first call builds the tables of package metrics
 	if t.Profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(t.Profile))))
 	}

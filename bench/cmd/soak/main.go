@@ -24,7 +24,7 @@ func main() {
 	flag.DurationVar(&c.duration, "duration", time.Minute, "how long the mixed load runs")
 	flag.DurationVar(&c.overload, "overload", 10*time.Second, "how long the overload runs")
 	flag.IntVar(&c.pending, "pending", 1_000_000, "far-off tasks kept pending throughout")
-	flag.IntVar(&c.rate, "rate", 5000, "scenarios begun each second")
+	flag.IntVar(&c.rate, "rate", 5000, "scenarios begun each second, at most")
 	flag.Uint64Var(&c.seed, "seed", 1, "seed for the choice of scenarios")
 	flag.Parse()
 	if err := c.run(os.Stdout); err != nil {

@@ -188,7 +188,12 @@ func (k *soak) closeBooks(far int, out io.Writer) {
 	for deadline := time.Now().Add(patience); k.keyed.Len() > 0 && time.Now().Before(deadline); {
 		time.Sleep(step) // a key stays until its last run has returned
 	}
-	unfinished, accepted := len(k.s.Tasks()), k.decorated.Load()
+	unfinished := len(k.s.Tasks())
+	var flushed, dropped counter
+	accepted(k.s.Schedule(time.Hour, flushed.run, scheduler.FlushOnShutdown()))
+	accepted(k.s.Schedule(time.Hour, dropped.run, scheduler.DropOnShutdown()))
+	k.canceled.Add(1)
+	tasks := k.decorated.Load()
 	k.s.SetPolicy(scheduler.Policy{CancelDelayedOnShutdown: true})
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -203,9 +208,11 @@ func (k *soak) closeBooks(far int, out io.Writer) {
 		got, want uint64
 	}{
 		{"tasks left before Shutdown", uint64(unfinished), uint64(far)},
+		{"runs of a flushed task", uint64(flushed.runs.Load()), 1},
+		{"runs of a dropped task", uint64(dropped.runs.Load()), 0},
 		{"keys left", uint64(k.keyed.Len()), 0},
 		{"Stats.Pending + Running", uint64(st.Pending + st.Running), 0},
-		{"Stats.Accepted", st.Accepted, accepted},
+		{"Stats.Accepted", st.Accepted, tasks},
 		{"Stats.Rejected", st.Rejected, 1},
 		{"Stats.Canceled", st.Canceled, k.canceled.Load() + uint64(far)},
 		{"Stats.Runs", st.Runs, k.attempts.Load()},

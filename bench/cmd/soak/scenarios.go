@@ -276,10 +276,13 @@ func (k *soak) runKey(_ context.Context, id *key) error {
 	return nil
 }
 
-// debounce sets a key several times for each run, and again as that run is ending.
+// debounce stops a key, then sets it several times for each run, and again as that run is ending.
 func (a *actor) debounce() {
 	const runs = 2
 	id := &key{ran: make(chan struct{}, 4*runs)}
+	a.expect(a.keyed.Set(id, time.Hour) == nil && a.keyed.Reset(id, time.Minute) && a.keyed.Stop(id), "a pending key refused a call")
+	a.expect(!a.keyed.Reset(id, 0), "Reset of a stopped key was true")
+	a.canceled.Add(1)
 	for range runs {
 		err := errors.Join(a.keyed.Set(id, time.Hour), a.keyed.Set(id, 2*time.Hour), a.keyed.SetEarlier(id, a.delay()))
 		a.expect(err == nil, "Set: %v", err)

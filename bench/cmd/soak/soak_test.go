@@ -20,6 +20,7 @@ func TestShortSoakBalancesItsBooks(t *testing.T) {
 func TestGrowthAfterTheWarmUpFails(t *testing.T) {
 	for want, at := range map[string]func(i float64) usage{
 		"heap MB grew":     func(i float64) usage { return usage{heap: 100 + i} },
+		"resident MB grew": func(i float64) usage { return usage{resident: 20 * i} },
 		"goroutines grew":  func(i float64) usage { return usage{goroutines: 10 * i} },
 		"descriptors grew": func(i float64) usage { return usage{descriptors: i} },
 	} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -38,8 +39,8 @@ func readUsage() (usage, error) {
 	}, nil
 }
 
-// flat compares the median of the last third of a history with that of the middle third. The first
-// third is for warming up.
+// flat compares the lowest reading in the last third of a history with that in the middle third: a
+// leak raises it, and a passing peak does not. The first third is for warming up.
 func flat(history []usage) (err error) {
 	third := len(history) / 3
 	for _, g := range []struct {
@@ -48,18 +49,14 @@ func flat(history []usage) (err error) {
 		factor, slack float64
 	}{
 		{"heap MB", func(u usage) float64 { return u.heap }, 1.02, 1},
+		{"resident MB", func(u usage) float64 { return u.resident }, 1.25, 32},
 		{"goroutines", func(u usage) float64 { return u.goroutines }, 1, 2 * maxWorkers},
 		{"descriptors", func(u usage) float64 { return u.descriptors }, 1, 2},
 	} {
-		median := func(part []usage) float64 {
-			values := make([]float64, len(part))
-			for i, u := range part {
-				values[i] = g.of(u)
-			}
-			slices.Sort(values)
-			return values[len(values)/2]
+		lowest := func(part []usage) float64 {
+			return g.of(slices.MinFunc(part, func(a, b usage) int { return cmp.Compare(g.of(a), g.of(b)) }))
 		}
-		if before, after := median(history[third:2*third]), median(history[2*third:]); after > before*g.factor+g.slack {
+		if before, after := lowest(history[third:2*third]), lowest(history[2*third:]); after > before*g.factor+g.slack {
 			err = errors.Join(err, fmt.Errorf("%s grew from %.1f to %.1f", g.name, before, after))
 		}
 	}
