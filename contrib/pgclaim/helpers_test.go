@@ -206,3 +206,12 @@ func retryAfter(delay time.Duration) scheduler.TaskOption {
 type triggerFunc func(time.Time) time.Time
 
 func (f triggerFunc) Next(after time.Time) time.Time { return f(after) }
+
+func onceAt(slot time.Time) scheduler.Trigger {
+	return triggerFunc(func(after time.Time) time.Time {
+		if after.Before(slot) {
+			return slot
+		}
+		return time.Time{}
+	})
+}

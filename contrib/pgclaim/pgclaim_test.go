@@ -222,7 +222,7 @@ func TestSlowReplyDoesNotStretchTheLease(t *testing.T) {
 			db.exec(fmt.Sprintf(`
 				CREATE SEQUENCE renewals;
 				CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-					IF OLD.token = NEW.token AND nextval('renewals') > %d THEN RAISE 'refused'; END IF;
+					IF TG_OP = 'UPDATE' AND OLD.token = NEW.token AND nextval('renewals') > %d THEN RAISE 'refused'; END IF;
 					PERFORM pg_sleep(1.1);
 					RETURN NULL;
 				END $$;
@@ -234,22 +234,6 @@ func TestSlowReplyDoesNotStretchTheLease(t *testing.T) {
 			assert.True(t, row.now.Before(*row.leaseUntil))
 		})
 	}
-}
-
-func TestRunIsCanceledWhenItsClaimHasGoneToAnother(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	r := db.replica(shortLease)
-	job, calls := r.schedule(often)
-	run := receive(t, calls)
-	db.exec(`UPDATE scheduler_claims SET token = 'other', lease_until = now() + interval '1 hour'`)
-	theirs := *db.row().leaseUntil
-
-	receive(t, run.ctx.Done())
-	r.awaitFailure(ErrLeaseLost)
-	job.Stop()
-	receive(t, job.Done())
-	assert.Equal(t, &theirs, db.row().leaseUntil)
 }
 
 func TestUnreachableDatabaseIsReportedAndTheScheduleGoesOn(t *testing.T) {
@@ -297,6 +281,25 @@ func TestFullSchedulerHandsTheSlotBack(t *testing.T) {
 // Tests in a bubble are not parallel: package net shares a host's lookup among
 // concurrent callers, and a channel must not cross the bubble's wall.
 
+func TestRunIsCanceledAtTheFirstRenewalAfterAnotherTookItsClaim(t *testing.T) {
+	db := newDatabase(t)
+	synctest.Test(t, func(t *testing.T) {
+		r := (&database{t: t, url: db.url}).replica(longLease)
+		job, calls := r.schedule(scheduler.Every(30 * time.Second))
+		run := receive(t, calls)
+		db := &database{t: t, pool: r.Pool}
+		db.exec(`UPDATE scheduler_claims SET token = 'other'`)
+		theirs := db.row().leaseUntil
+
+		time.Sleep(longLease / 6)
+		receive(t, run.ctx.Done())
+		r.awaitFailure(ErrLeaseLost)
+		job.Stop()
+		receive(t, job.Done())
+		assert.Equal(t, theirs, db.row().leaseUntil)
+	})
+}
+
 func TestClockFarAheadClaimsNothing(t *testing.T) {
 	db := newDatabase(t)
 	synctest.Test(t, func(t *testing.T) {
@@ -329,13 +332,7 @@ func TestJobEndsOnceTheLastSlotHasRun(t *testing.T) {
 	url := newDatabase(t).url
 	synctest.Test(t, func(t *testing.T) {
 		db := &database{t: t, url: url}
-		last := time.Now().Add(time.Second)
-		once := triggerFunc(func(after time.Time) time.Time {
-			if after.Before(last) {
-				return last
-			}
-			return time.Time{}
-		})
+		once := onceAt(time.Now().Add(time.Second))
 		var runs atomic.Int32
 		var jobs []*Job
 		for range 3 {
@@ -348,6 +345,20 @@ func TestJobEndsOnceTheLastSlotHasRun(t *testing.T) {
 			assert.NoError(t, job.Wait(t.Context()))
 		}
 		assert.EqualValues(t, 1, runs.Load())
+	})
+}
+
+func TestCloseEndsAJobThatWaitsForItsLastSlot(t *testing.T) {
+	db := newDatabase(t)
+	db.abandon(past, longLease)
+	synctest.Test(t, func(t *testing.T) {
+		r := (&database{t: t, url: db.url}).replica(longLease)
+		job, _ := r.schedule(onceAt(time.Now().Add(time.Second)))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		assert.ErrorIs(t, job.Wait(ctx), context.DeadlineExceeded)
+		require.NoError(t, r.s.Close())
+		assert.ErrorIs(t, wait(t, job), scheduler.ErrShutdown)
 	})
 }
 
@@ -407,6 +418,46 @@ func TestEndingAJob(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestInterruptedRunIsHandedBackWhateverItsError(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.abandon(past, 0)
+	r := db.replica(longLease)
+	job, err := r.ScheduleOn(r.s, "job", never, func(context.Context) error {
+		r.s.ShutdownNow()
+		return errBoom
+	})
+	require.NoError(t, err)
+	assert.ErrorIs(t, wait(t, job), scheduler.ErrShutdown)
+	assert.NotNil(t, db.row().leaseUntil)
+}
+
+func TestCancelingARunsTaskEndsTheJob(t *testing.T) {
+	t.Parallel()
+	job, calls := newDatabase(t).replica(longLease).schedule(often)
+	receive(t, calls).Task.Cancel()
+	assert.ErrorIs(t, wait(t, job), scheduler.ErrCanceled)
+	assert.Empty(t, calls)
+}
+
+func TestFunctionDoesNotStartAfterStop(t *testing.T) {
+	t.Parallel()
+	jobs := make(chan *Job, 1)
+	r := newDatabase(t).replica(longLease, scheduler.WithDecorateTask(func(task *scheduler.Task, next scheduler.Func) scheduler.Func {
+		return func(ctx context.Context) error {
+			if task.Name() == "job" {
+				(<-jobs).Stop()
+			}
+			return next(ctx)
+		}
+	}))
+	job, calls := r.schedule(often)
+	jobs <- job
+	assert.ErrorIs(t, wait(t, job), scheduler.ErrCanceled)
+	assert.Empty(t, calls)
+	assert.Empty(t, r.failures)
 }
 
 func TestShutdownReturnsOnlyAfterTheSlotIsRecorded(t *testing.T) {
