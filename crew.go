@@ -49,7 +49,7 @@ const (
 	// Dense deadlines share a wake-up: each task taken since the last one
 	// puts off the next by gapPerTask, up to maxGap.
 	gapPerTask = 4 * time.Microsecond
-	maxGap     = 200 * time.Microsecond
+	maxGap     = 400 * time.Microsecond
 )
 
 func (c *crew) hasFreeWorker() bool {

@@ -102,9 +102,9 @@ func (q *delayQueue) heapRoom(distance instant) int {
 	case distance > instant(near):
 		return q.smallHeap
 	case distance > instant(imminent):
-		return q.smallHeap * 8
+		return q.smallHeap * 4
 	}
-	return q.smallHeap * 64
+	return q.smallHeap * 8
 }
 
 func (q *delayQueue) track(t *Task) {
@@ -175,7 +175,7 @@ func (q *delayQueue) turnWheel(horizon, now instant) {
 		return
 	}
 	n := min(b.len, sliceLen)
-	q.warmth += warm(&b.bag, n, b.start-now < instant(imminent))
+	q.warmth += warm(&b.bag, n, b.start-horizon <= 1<<finestShift)
 	for range n {
 		q.offer(q.wheel.pop(b), now)
 	}

@@ -200,10 +200,9 @@ func (k *Keyed[K]) finished(t *Task) {
 
 func (k *Keyed[K]) unblock(t *Task) {
 	now := k.s.queue.clock.now()
-	t.extras().plan.blocked = false
-	if !k.s.IsShutdown() { // the policy goes by the time that it was due
-		t.due = max(t.due, now)
-	}
+	p := t.extras().plan
+	p.blocked, p.wasDue = false, t.due <= k.s.policyAt && k.s.IsShutdown()
+	t.due = max(t.due, now)
 	k.s.requeue(t, now)
 }
 

@@ -101,8 +101,11 @@ func (p *plan) seek(x *extras, limit instant) (int, error) {
 	}
 	n := (limit - p.slot) / instant(p.period)
 	p.slot += n * instant(p.period)
-	return int(min(n, math.MaxInt/4)), nil // a few such counts are added
+	return clampCount(int64(n)), nil
 }
+
+// clampCount leaves room to add a few counts, even in 32 bits.
+func clampCount(n int64) int { return int(min(n, math.MaxInt/4)) }
 
 func (s *Scheduler) countMissed(p *plan, n int) {
 	if n > 0 {

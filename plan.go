@@ -17,6 +17,7 @@ type plan struct {
 	moved   bool // Reset came during a run, and left the new time in Task.due
 	paused  bool
 	blocked bool // the run before it, of another task, has not ended
+	wasDue  bool // when the shutdown came, though it was blocked until later
 	flushed bool // a shutdown has granted it one last run
 
 	// The worker's while the task is running, otherwise guarded by the lock.

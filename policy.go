@@ -82,7 +82,8 @@ func onShutdown(action shutdownAction) TaskOption {
 
 // unwanted reports whether a shutdown cancels the waiting task t.
 func (s *Scheduler) unwanted(t *Task) bool {
-	switch x := t.extras(); {
+	x := t.extras()
+	switch {
 	case t.place == inPaused, x.onShutdown == drop:
 		return true
 	case x.onShutdown == flush:
@@ -92,7 +93,7 @@ func (s *Scheduler) unwanted(t *Task) bool {
 	case x.kind != oneShot:
 		return !s.policy.ContinuePeriodicAfterShutdown
 	}
-	return s.policy.CancelDelayedOnShutdown && t.due > s.policyAt
+	return s.policy.CancelDelayedOnShutdown && t.due > s.policyAt && (x.plan == nil || !x.plan.wasDue)
 }
 
 // applyPolicy settles what a shutdown means for t. Doing so twice changes nothing.

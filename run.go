@@ -116,13 +116,12 @@ func (r *run) end() {
 
 // canceledWith reports whether r was canceled and err is its function saying so.
 func (r *run) canceledWith(err error) bool {
-	reason := r.task.followContext()
 	if !errors.Is(r.Err(), context.Canceled) {
 		return false
 	}
 	// Every cause that the scheduler gives matches context.Canceled.
-	return errors.Is(err, context.Canceled) ||
-		reason != nil && errors.Is(err, context.Cause(r.task.extras().cancelWith))
+	group := r.task.extras().cancelWith
+	return errors.Is(err, context.Canceled) || group != nil && errors.Is(err, context.Cause(group))
 }
 
 func (r *run) Deadline() (time.Time, bool) {
@@ -135,7 +134,10 @@ func (r *run) Deadline() (time.Time, bool) {
 func (r *run) Done() <-chan struct{} { return r.force().Done() }
 
 func (r *run) Err() error {
-	if r.inner.Load() == nil && !r.timedOut() {
+	if c := r.inner.Load(); c != nil && c.Err() != nil {
+		return c.Err()
+	}
+	if r.task.followContext() == nil && !r.timedOut() && r.inner.Load() == nil {
 		return nil
 	}
 	return r.force().Err()

@@ -32,6 +32,13 @@ func (e every) Next(after time.Time) time.Time {
 	return after.Add(-phase).Truncate(period).Add(phase).Add(period)
 }
 
+// seek is wallPlan.seek in constant time, so that a backlog does not feed itself.
+func (e every) seek(slot *time.Time, limit time.Time) int {
+	n := max(limit.Sub(*slot)/time.Duration(e), 0)
+	*slot = slot.Add(n * time.Duration(e))
+	return clampCount(int64(n))
+}
+
 // ScheduleAt runs fn once, when the wall clock reaches at, or now if that time
 // has passed. If the clock steps or the machine is suspended, the run is still
 // never early, and at most a minute late.
@@ -122,6 +129,9 @@ func (w *wallPlan) seek(limit instant) (n int, err error) {
 	_, a := w.clock.sync()
 	w.observe(a)
 	end := a.time(limit).Round(0)
+	if e, ok := w.trigger.(every); ok {
+		return e.seek(&w.slot, end), nil
+	}
 	// No slot lies between high and end.
 	for high := end; w.slot.Before(high); {
 		probe := w.slot
