@@ -485,3 +485,18 @@ func TestBadFeatureOptionsAreRefusedByName(t *testing.T) {
 		})
 	}
 }
+
+func TestRunSeesTheEndOfItsCancelWithContextAtOnce(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		group, cancel := context.WithCancelCause(t.Context())
+		var seen error
+		task := must(f.Submit(func(ctx context.Context) error {
+			cancel(errBoom)
+			seen = context.Cause(ctx)
+			return nil
+		}, CancelWith(group)))
+		assert.NoError(t, task.Wait(t.Context()))
+		assert.ErrorIs(t, seen, errBoom)
+		assert.ErrorIs(t, seen, ErrCanceled)
+	})
+}

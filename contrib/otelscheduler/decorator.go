@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -91,10 +92,23 @@ func (d *decorator) run(ctx context.Context, task *scheduler.Task, next schedule
 	switch {
 	case err == nil, err == scheduler.ErrFinished: //nolint:errorlint // to the scheduler, a wrapped ErrFinished is a failure
 		attempt.end(ctx, outcomeKey.String("succeeded"))
-	case errors.Is(ctx.Err(), context.Canceled) && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))):
+	case gaveWay(ctx, err):
 		attempt.end(ctx, outcomeKey.String("canceled"))
 	default:
 		attempt.fail(ctx, semconv.ErrorType(err), fmt.Sprint(err)) // Sprint survives a nil pointer in err
 	}
 	return err
+}
+
+// gaveWay reports whether ctx was canceled and err says so. The context's cause
+// matches context.Canceled, and also the cause of a CancelWith context.
+func gaveWay(ctx context.Context, err error) bool {
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		return false
+	}
+	if errors.Is(err, context.Canceled) {
+		return true
+	}
+	causes, _ := context.Cause(ctx).(interface{ Unwrap() []error })
+	return causes != nil && slices.ContainsFunc(causes.Unwrap(), func(cause error) bool { return errors.Is(err, cause) })
 }

@@ -177,6 +177,23 @@ func exit(context.Context) error {
 	return nil
 }
 
+func TestGivingWayToACancelWithContextIsNoFailure(t *testing.T) {
+	for name, report := range map[string]func(context.Context) error{"error": context.Context.Err, "cause": context.Cause} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, k *sdk) {
+				group, cancel := context.WithCancelCause(t.Context())
+				task := must(k.scheduler().Submit(func(context.Context) error {
+					cancel(errors.New("deploy"))
+					return report(group)
+				}, scheduler.CancelWith(group)))
+				<-task.Done()
+				assert.Equal(t, scheduler.Canceled, task.State())
+				assert.Equal(t, "canceled", asMap(k.onlySpan().Attributes())["scheduler.run.outcome"])
+			})
+		})
+	}
+}
+
 func TestPanicKeepsItsValueAndStack(t *testing.T) {
 	inBubble(t, func(t *testing.T, k *sdk) {
 		var panicked *scheduler.PanicError
