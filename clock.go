@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// An instant is a reading of the monotonic clock: nanoseconds since the
-// scheduler was made.
+// An instant is a reading of the monotonic clock: nanoseconds since just before
+// the scheduler was made. No reading is 0, which can therefore mean "not set".
 type instant int64
 
 // never is the instant that does not come. Arithmetic saturates at it.

@@ -42,7 +42,7 @@ const (
 )
 
 func (q *delayQueue) init(workers int, spawn func()) {
-	q.clock.base = time.Now()
+	q.clock.base = time.Now().Add(-1)
 	q.wheel.floor, q.wheel.opens = never, never
 	q.smallHeap, q.limit, q.spawn = smallHeap, workers, spawn
 }

@@ -57,6 +57,8 @@ func (x *extras) missedPolicy() MissedPolicy {
 // coalesce picks the slot that r stands for.
 func (p *plan) coalesce(x *extras, r *run) (dropped int, err error) {
 	switch {
+	case x.missedPolicy() != Coalesce && p.resumed == 0:
+		return 0, nil
 	case x.missedPolicy() != Coalesce:
 		return p.seek(x, p.resumed)
 	case p.shift == 0:
@@ -85,6 +87,9 @@ func (p *plan) skip(x *extras, now instant) (dropped int, err error) {
 	if x.missedPolicy() == Skip {
 		before = now - p.shift
 	}
+	if before == 0 {
+		return 0, nil
+	}
 	return p.seek(x, before-1)
 }
 
@@ -92,8 +97,6 @@ func (p *plan) skip(x *extras, now instant) (dropped int, err error) {
 // slots it moved.
 func (p *plan) seek(x *extras, limit instant) (int, error) {
 	switch {
-	case limit <= 0:
-		return 0, nil
 	case x.kind == triggered:
 		return p.wall.seek(limit)
 	case x.kind != fixedRate || limit <= p.slot:
