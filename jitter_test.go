@@ -159,3 +159,18 @@ func TestJitterOnNeverIsStillNever(t *testing.T) {
 		assert.Equal(t, forever, task.Delay())
 	})
 }
+
+func TestJitterWithCoalesceStillGivesOneRunAfterASuspend(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		var logs []*runLog
+		for range jitterSamples {
+			_, log := viaTrigger.launch(f, time.Hour, nop, Jitter(time.Hour))
+			logs = append(logs, log)
+		}
+		f.stepWall(10*time.Hour + 30*time.Minute)
+		advance(29 * time.Minute)
+		for _, log := range logs {
+			require.Equal(t, []time.Duration{10 * time.Hour}, log.slots())
+		}
+	})
+}

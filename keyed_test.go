@@ -444,6 +444,19 @@ func TestKeyedRefusesBadArguments(t *testing.T) {
 	})
 }
 
+func TestKeyedSetThatAHookRefusesLeavesTheKeyIdle(t *testing.T) {
+	for want, hook := range map[error]DecorateTask{
+		ErrInvalid: func(*Task, Func) Func { return nil },
+		nil:        onEachTask(func(task *Task) { task.Stop() }),
+	} {
+		bubble(t, 1, func(t *testing.T, f *fixture) {
+			k, _ := f.logKeyed(nop)
+			assert.ErrorIs(t, k.Set("a", time.Hour), want)
+			assert.Zero(t, k.Len())
+		}, WithDecorateTask(hook))
+	}
+}
+
 func TestKeyedSetOnALiveKeyAllocatesNothing(t *testing.T) {
 	for name, opts := range map[string][]TaskOption{
 		"plain":        nil,

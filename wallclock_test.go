@@ -202,6 +202,7 @@ func TestResumeRightAfterASuspendReplaysNothing(t *testing.T) {
 	bubble(t, 1, func(t *testing.T, f *fixture) {
 		task, log := viaTrigger.launch(f, 30*time.Minute, nop, OnMissed(CatchUp))
 		task.Pause()
+		advance(time.Second)
 		f.stepWall(100 * time.Minute)
 		task.Resume()
 		advance(2 * time.Minute)
@@ -306,4 +307,16 @@ func TestWallClockIsStillFollowedDuringShutdown(t *testing.T) {
 			log.assertPrompt(t, inMinutes(want))
 		})
 	}
+}
+
+func TestWallClockStepBackDuringShutdownMakesADueTaskADelayedOne(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		must(f.Submit(sleeps(10 * ms)))
+		task, _ := viaAt.launch(f, ms, nop)
+		advance(5 * ms)
+		startDrain(f)
+		f.stepWall(-time.Hour)
+		advance(5 * ms)
+		assertEndedByShutdown(t, task)
+	}, strictPolicy)
 }
