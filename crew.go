@@ -21,10 +21,11 @@ type crew struct {
 	spawn   func() // starts a goroutine that calls arrive, then take
 
 	leader    *waiter
-	leaderAt  instant   // the deadline that the leader awaits
+	timed     *waiter // whose timer is set for leaderAt: the leader, or the last one while it runs a task
+	leaderAt  instant
 	followers []*waiter // the most recently idle last
 	coming    int       // workers called or spawned that have yet to arrive
-	roused    *waiter   // to be poked after unlocking
+	roused    doorbell  // to be poked after unlocking
 
 	idleTimeout time.Duration
 	alarm       alarm.Alarm
@@ -34,9 +35,8 @@ type crew struct {
 
 // A waiter is a worker, as the queue sees it. Any wake-up may be spurious.
 type waiter struct {
-	wake     chan struct{}
+	wake     doorbell
 	timer    *time.Timer
-	armed    bool
 	called   bool // counted in crew.coming
 	retireAt instant
 }
@@ -63,46 +63,53 @@ func (q *delayQueue) signal(now instant) {
 	}
 	at := q.next()
 	switch {
-	case q.leader != nil:
-		if at == never {
-			at = q.leader.retireAt
-		}
-		if at > now && at >= q.leaderAt {
-			return
-		}
-	case at == never:
+	case at == never && q.leader == nil:
 		return
-	case len(q.followers) > 0:
-		n := len(q.followers) - 1
-		q.leader, q.followers[n], q.followers = q.followers[n], nil, q.followers[:n]
-	default:
+	case !q.hasFreeWorker():
 		if q.workers < q.limit {
 			q.workers++
 			q.coming++
 			q.spawn()
 		}
 		return
+	case at <= now && len(q.followers) > 0: // the leader's timer can stay as it is
+		q.call(q.popFollower())
+		return
+	case q.leader == nil:
+		q.leader = q.popFollower()
+	case at == never:
+		at = q.leader.retireAt
 	}
 	if at <= now {
 		q.call(q.leader)
 		q.leader = nil
-	} else {
+	} else if q.leader != q.timed || at < q.leaderAt || q.leaderAt <= now {
 		q.armLeader(at)
 	}
 }
 
+func (c *crew) popFollower() *waiter {
+	n := len(c.followers) - 1
+	w := c.followers[n]
+	c.followers[n], c.followers = nil, c.followers[:n]
+	return w
+}
+
 func (q *delayQueue) armLeader(at instant) {
-	q.leaderAt = at
+	if q.timed != nil && q.timed != q.leader {
+		q.timed.timer.Stop()
+	}
+	q.timed, q.leaderAt = q.leader, at
 	if q.wokeAt > 0 {
 		at = max(at, q.wokeAt.add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
 	}
 	d := time.Duration(at - q.clock.now())
 	if d > 2*coarseLead {
 		q.leaderAt = at - instant(coarseLead)
-		q.leader.arm(d - coarseLead)
+		q.leader.timer.Reset(d - coarseLead)
 		return
 	}
-	q.leader.arm(d)
+	q.leader.timer.Reset(d)
 	q.alarm.Set(d) // second, so that it rings when the timer is already due
 }
 
@@ -112,7 +119,7 @@ func (c *crew) call(w *waiter) {
 	if c.roused != nil {
 		c.roused.poke()
 	}
-	c.roused = w
+	c.roused = w.wake
 }
 
 // release lets the leader of an emptied queue retire in its own time, rather
@@ -141,24 +148,31 @@ func (q *delayQueue) setLimit(n int) {
 // wait parks w, as the leader if there is none, and returns the time of waking.
 func (q *delayQueue) wait(w *waiter, now instant) instant {
 	if w.wake == nil {
-		w.wake, w.timer, w.armed = make(chan struct{}, 1), time.NewTimer(time.Duration(never)), true
-	}
-	if w.retireAt != never {
-		w.arm(time.Duration(w.retireAt - now))
-	} else {
-		w.disarm()
+		w.wake = make(doorbell, 1)
+		w.timer = time.AfterFunc(time.Hour, w.wake.poke) // cheaper to wait for than a select
+		w.timer.Stop()
 	}
 	q.followers = append(q.followers, w)
-	q.signal(now)
-	q.unlock()
-	select {
-	case <-w.wake:
-	case <-w.timer.C:
+	if q.signal(now); w != q.leader {
+		q.standDown(w)
+		if w.retireAt != never {
+			w.timer.Reset(time.Duration(w.retireAt - now))
+		}
 	}
+	q.unlock()
+	<-w.wake
 	q.mu.Lock()
 	now = q.clock.now()
 	q.arrive(w, now)
 	return now
+}
+
+// standDown stops w's timer if it is still set for the queue.
+func (c *crew) standDown(w *waiter) {
+	if w == c.timed {
+		w.timer.Stop()
+		c.timed = nil
+	}
 }
 
 // arrive takes a worker that has just woken or started off the books.
@@ -176,23 +190,18 @@ func (c *crew) arrive(w *waiter, now instant) {
 		i := slices.Index(c.followers, w)
 		c.followers = slices.Delete(c.followers, i, i+1)
 	}
-}
-
-func (w *waiter) arm(d time.Duration) {
-	w.armed = true
-	w.timer.Reset(d)
-}
-
-func (w *waiter) disarm() {
-	if w.armed {
-		w.armed = false
-		w.timer.Stop()
+	if w == c.timed && now >= c.leaderAt {
+		c.timed = nil // its timer may be spent
 	}
 }
 
-func (w *waiter) poke() {
+// A doorbell wakes one worker. It points to nothing else, since the runtime may
+// hold on to a stopped timer's function for a while.
+type doorbell chan struct{}
+
+func (d doorbell) poke() {
 	select {
-	case w.wake <- struct{}{}:
+	case d <- struct{}{}:
 	default:
 	}
 }

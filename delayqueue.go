@@ -209,6 +209,9 @@ func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 		now = q.wait(w, now)
 	}
 	q.workers--
+	if q.standDown(w); w.timer != nil {
+		w.timer.Stop()
+	}
 	q.signal(now)
 	return nil, now
 }

@@ -26,7 +26,7 @@ type extras struct {
 type features struct {
 	values          context.Context
 	cancelWith      context.Context
-	unregister      func() bool // undoes cancelWith; guarded by the lock
+	member          *member // of the group that cancelWith cancels; guarded by the lock
 	owner           owner
 	retry           Backoff
 	timeout         time.Duration

@@ -112,9 +112,10 @@ func (k *Keyed[K]) set(key K, delay time.Duration, ifEarlier bool) error {
 		return invalid("key %v does not equal itself", key)
 	}
 	s := k.s
-	now := s.queue.clock.now()
 	s.queue.mu.Lock()
-	updated := k.update(k.latest[key], now.add(delay), now, ifEarlier)
+	old := k.latest[key]
+	now := s.queue.clock.now() // second: reading the clock waits for earlier cache misses
+	updated := k.update(old, now.add(delay), now, ifEarlier)
 	s.queue.unlock()
 	if updated {
 		return nil
@@ -131,7 +132,7 @@ func (k *Keyed[K]) set(key K, delay time.Duration, ifEarlier bool) error {
 
 	s.queue.mu.Lock()
 	defer s.queue.unlock()
-	old := k.latest[key]
+	old = k.latest[key]
 	if k.update(old, now.add(delay), now, ifEarlier) { // another Set came between
 		s.stop(t, ErrCanceled)
 		return nil

@@ -111,6 +111,13 @@ func (s *Scheduler) stop(t *Task, reason error) bool {
 	return prevented
 }
 
+// interrupt cancels the context of t's run, if one is in progress.
+func (s *Scheduler) interrupt(t *Task, cause error) {
+	if t.state == running {
+		s.workers[t.index].run.cancel(cause)
+	}
+}
+
 // reset is Task.Reset.
 func (s *Scheduler) reset(t *Task, due, now instant) bool {
 	p := t.extras().plan
@@ -211,7 +218,7 @@ func (s *Scheduler) finish(t *Task, state taskState, err error) {
 		}
 	}
 	t.settle(state, err)
-	s.unbind(x)
+	s.unbind(x.features)
 	if x.owner != nil {
 		x.owner.finished(t)
 	}

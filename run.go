@@ -96,8 +96,8 @@ func (r *run) force() *cancelable {
 	}
 	c := new(cancelable)
 	c.Context, c.cancel = context.WithCancelCause(context.Background())
-	if deadline, ok := r.Deadline(); ok {
-		c.Context, c.stopTimer = context.WithDeadline(c.Context, deadline)
+	if deadline := r.deadline(); deadline != never {
+		c.Context, c.stopTimer = context.WithDeadline(c.Context, r.clock().base.Add(time.Duration(deadline)))
 	}
 	if !r.inner.CompareAndSwap(nil, c) {
 		c.cancel(nil)

@@ -34,6 +34,7 @@ type Scheduler struct {
 	paused     bag
 	blocked    bag // tasks that wait for the run before them to end
 	wall       wallWatch
+	lastGroup  *group // the one that a task with the same CancelWith context can join
 	sweeping   bool
 	running    int
 	kept       int // canceled tasks still in the queue
@@ -76,6 +77,7 @@ func (s *Scheduler) SetWorkers(n int) error {
 	s.queue.mu.Lock()
 	defer s.queue.unlock()
 	s.size = n
+	s.forgetExpired()
 	if s.phase.Load() < halted {
 		s.queue.setLimit(n)
 	}
@@ -188,7 +190,7 @@ func (s *Scheduler) prepare(t *Task, template *extras, when timing, fn Func, opt
 			t.due = p.first(x, now)
 		}
 		if x.cancelWith != nil {
-			x.edit() // to keep its own unregister
+			x.edit() // to keep its own member
 		}
 	}
 	if s.hooks != nil {
@@ -197,7 +199,7 @@ func (s *Scheduler) prepare(t *Task, template *extras, when timing, fn Func, opt
 		}
 	}
 	if x.cancelWith != nil {
-		s.bind(t, x)
+		s.bind(t, x.features)
 	}
 	return fn, nil
 }

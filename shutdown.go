@@ -36,7 +36,7 @@ func (s *Scheduler) Shutdown(ctx context.Context) error {
 // It does not wait for runs to return. It returns the tasks that were waiting,
 // now [Canceled], in due order with the paused ones last.
 func (s *Scheduler) ShutdownNow() []*Task {
-	var list listing
+	list := s.newListing()
 	s.halt(list.add)
 	return list.sorted()
 }

@@ -48,7 +48,7 @@ func (s *Scheduler) lag() time.Duration {
 			return 0
 		case t == nil:
 		case s.dropKept(t):
-			if !s.IsShutdown() && !q.hasFreeWorker() {
+			if !s.IsShutdown() && s.running >= s.size {
 				s.expired++
 			}
 		default:
@@ -57,5 +57,13 @@ func (s *Scheduler) lag() time.Duration {
 		}
 		q.signal(now)
 		q.breathe()
+	}
+}
+
+// forgetExpired stops counting the kept entries that lag took out, if there is
+// now a worker that would have found them.
+func (s *Scheduler) forgetExpired() {
+	if s.running < s.size {
+		s.expired = 0
 	}
 }

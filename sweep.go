@@ -85,7 +85,7 @@ func (s *Scheduler) gather() [2][]*Task {
 }
 
 // A listing collects tasks under the lock, to be sorted outside it.
-type listing [][]listed
+type listing []listed
 
 type listed struct {
 	task  *Task
@@ -101,17 +101,20 @@ func (l *listing) add(t *Task) {
 	} else if t.place == inPaused {
 		row.group = 2
 	}
-	// In chunks, because growing one long slice would copy it under the lock.
-	if n := len(*l); n == 0 || len((*l)[n-1]) == 8*sliceLen {
-		*l = append(*l, make([]listed, 0, min(n*8*sliceLen, 8*sliceLen)))
-	}
-	last := &(*l)[len(*l)-1]
-	*last = append(*last, row)
+	*l = append(*l, row)
+}
+
+// newListing has room for all tasks, so that it need not grow under the lock.
+func (s *Scheduler) newListing() listing {
+	s.queue.mu.Lock()
+	n, _ := s.queue.laneCounts()
+	n += s.unfinished()
+	s.queue.unlock()
+	return make(listing, 0, n+n/8)
 }
 
 func (l listing) sorted() []*Task {
-	rows := slices.Concat(l...)
-	slices.SortFunc(rows, func(a, b listed) int {
+	slices.SortFunc(l, func(a, b listed) int {
 		if a.group != b.group {
 			return cmp.Compare(a.group, b.group)
 		}
@@ -120,8 +123,8 @@ func (l listing) sorted() []*Task {
 		}
 		return cmp.Compare(a.seq, b.seq)
 	})
-	tasks := make([]*Task, len(rows))
-	for i, row := range rows {
+	tasks := make([]*Task, len(l))
+	for i, row := range l {
 		tasks[i] = row.task
 	}
 	return tasks
@@ -131,7 +134,7 @@ func (l listing) sorted() []*Task {
 // due order, then the paused ones. The scheduler keeps working meanwhile, so a
 // task that begins or ends during the call may or may not be listed.
 func (s *Scheduler) Tasks() []*Task {
-	var list listing
+	list := s.newListing()
 	s.sweep(func() bool { return true }, func(t *Task) {
 		if !t.state.final() {
 			list.add(t)

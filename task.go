@@ -65,8 +65,8 @@ func (t *Task) cancel(reason error, interrupt bool) bool {
 		s.queue.mu.Unlock()
 		return true
 	}
-	if interrupt && t.state == running {
-		s.workers[t.index].run.cancel(reason)
+	if interrupt {
+		s.interrupt(t, reason)
 	}
 	stopped := s.stop(t, reason)
 	s.queue.unlock()

@@ -127,7 +127,7 @@ func (w *worker) take() bool {
 		w.result = result{}
 	}
 	for {
-		s.expired = 0 // this worker would have found them
+		s.forgetExpired()
 		var t *Task
 		if t, now = q.take(&w.waiter, now); t == nil {
 			w.exit()
@@ -168,7 +168,6 @@ func (s *Scheduler) screen(t *Task, now instant) stage {
 
 func (w *worker) exit() {
 	s := w.s
-	w.disarm()
 	n := len(s.workers) - 1
 	last := s.workers[n]
 	s.workers[w.index], last.index = last, w.index
