@@ -41,7 +41,6 @@ func (q *bareQueue) at(elapsed time.Duration) instant { return q.start.add(elaps
 func (q *bareQueue) work(w *waiter) {
 	q.mu.Lock()
 	defer q.unlock()
-	defer w.disarm()
 	q.arrive(w, q.clock.now())
 	for {
 		t, now := q.take(w, q.clock.now())

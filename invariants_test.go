@@ -190,7 +190,7 @@ func (q *delayQueue) checkCrew(busy int) error {
 		return errors.New("crew: a virtual timer was taken for a late one")
 	case q.leader == nil && next != never && busy < q.limit:
 		return fmt.Errorf("crew: nobody awaits %d, with %d of %d workers busy", next, busy, q.limit)
-	case q.leader != nil && (!q.leader.armed || q.leaderAt <= now || q.leaderAt > next):
+	case q.leader != nil && (q.leader != q.timed || q.leaderAt <= now || q.leaderAt > next):
 		return fmt.Errorf("crew: at %d the leader awaits %d, and is needed at %d", now, q.leaderAt, next)
 	case q.leader != nil && q.leader.retireAt <= now && q.len() == 0 && q.lanes.Load() == nil:
 		return fmt.Errorf("crew: at %d the leader of an empty queue should have retired at %d", now, q.leader.retireAt)
@@ -199,7 +199,7 @@ func (q *delayQueue) checkCrew(busy int) error {
 		switch {
 		case w == q.leader || w.called || slices.Index(q.followers, w) != i:
 			return errors.New("crew: a follower is on the books twice")
-		case w.armed != (w.retireAt != never):
+		case w == q.timed, w.retireAt == never && w.timer.Stop():
 			return errors.New("crew: a follower's timer is for its idle timeout and nothing else")
 		case w.retireAt <= now:
 			return fmt.Errorf("crew: at %d a follower should have retired at %d", now, w.retireAt)
