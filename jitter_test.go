@@ -133,6 +133,15 @@ func TestJitterSparesResetAndRetries(t *testing.T) {
 	})
 }
 
+func TestJitterThatResetUndidHidesNoMissedSlot(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		task, log := viaRate.launch(f, 10*ms, atFirst(sleeps(25*ms)), Jitter(time.Hour), OnMissed(Skip), MaxRuns(2))
+		task.Reset(3 * ms)
+		<-task.Done()
+		assert.Equal(t, millis(3, 33), log.slots())
+	})
+}
+
 func TestJitterSparesAResetFromWithinARun(t *testing.T) {
 	periodicMakers.each(t, func(t *testing.T, f *fixture, m maker) {
 		task, log := m.launch(f, 10*ms, func(ctx context.Context) error {

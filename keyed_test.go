@@ -137,7 +137,8 @@ func TestKeyedSetDuringARunGivesOneMoreWhateverItReturns(t *testing.T) {
 					}
 					advance(time.Second)
 					assert.Equal(t, millis(0, 10), log.starts.all())
-					assert.Equal(t, []int{1, 1}, log.attempts())
+					require.Equal(t, []int{1, 1}, log.attempts())
+					assert.Equal(t, 10*ms, log.runs.all()[1].Due.Sub(f.start), "due when the run before it ended")
 				})
 			}
 		})
@@ -266,6 +267,7 @@ func TestKeyedNeverOverlapsOrLosesAKeyUnderContention(t *testing.T) {
 
 func TestKeyedSetFromItsOwnHookLeavesOneRun(t *testing.T) {
 	var k *Keyed[string]
+	var seen []*Task
 	nested := atFirst(func(context.Context) error { return k.Set("a", 5*ms) })
 	bubble(t, 2, func(t *testing.T, f *fixture) {
 		var log *runLog
@@ -274,7 +276,9 @@ func TestKeyedSetFromItsOwnHookLeavesOneRun(t *testing.T) {
 		assert.Equal(t, 1, k.Len())
 		advance(time.Second)
 		assert.Equal(t, millis(10), log.starts.all())
-	}, WithDecorateTask(func(_ *Task, next Func) Func {
+		assert.ElementsMatch(t, []State{Succeeded, Canceled}, pluck(seen, (*Task).State))
+	}, WithDecorateTask(func(task *Task, next Func) Func {
+		seen = append(seen, task)
 		assert.NoError(t, nested(t.Context()))
 		return next
 	}))

@@ -54,15 +54,17 @@ func TestResumeGivesOneRunAtOnceAndReplaysNothing(t *testing.T) {
 }
 
 func TestResumeAfterAYearGivesOneRun(t *testing.T) {
-	bubble(t, 1, func(t *testing.T, f *fixture) {
-		task, log := viaRate.launch(f, time.Second, nop, Jitter(time.Second))
-		task.Pause()
-		advance(oneYear)
-		task.Resume()
-		advance(time.Second - 1)
-		assert.Equal(t, []time.Duration{oneYear}, log.starts.all())
-		assert.Equal(t, []time.Duration{oneYear}, log.slots())
-	})
+	for _, policy := range []MissedPolicy{CatchUp, Coalesce, Skip} {
+		bubble(t, 1, func(t *testing.T, f *fixture) {
+			task, log := viaRate.launch(f, time.Second, nop, Jitter(time.Second), OnMissed(policy))
+			task.Pause()
+			advance(oneYear)
+			task.Resume()
+			advance(time.Second - 1)
+			assert.Equal(t, []time.Duration{oneYear}, log.starts.all())
+			assert.Equal(t, []time.Duration{oneYear}, log.slots())
+		})
+	}
 }
 
 func TestResumeLeavesCatchUpInForceForLaterSlots(t *testing.T) {

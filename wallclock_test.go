@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"runtime/metrics"
 	"testing"
 	"time"
 
@@ -78,14 +79,23 @@ func TestWallClockStepIsFollowedByTasksMadeBeforeAndAfterIt(t *testing.T) {
 	})
 }
 
-func TestWallClockIsWatchedAgainAfterASpellWithoutWallTasks(t *testing.T) {
+func TestWallClockIsWatchedOnlyWhileATaskFollowsIt(t *testing.T) {
+	// Each look at the clock starts a goroutine.
+	goroutinesStarted := func() uint64 {
+		sample := []metrics.Sample{{Name: "/sched/goroutines-created:goroutines"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
 	bubble(t, 1, func(t *testing.T, f *fixture) {
 		must(f.ScheduleAt(f.start, nop))
-		advance(5 * time.Minute)
+		before := goroutinesStarted()
+		advance(1000 * time.Minute)
+		assert.Less(t, goroutinesStarted()-before, uint64(100))
+
 		_, log := viaAt.launch(f, oneDay, nop)
 		f.stepWall(oneDay)
 		advance(time.Minute)
-		log.assertPrompt(t, inMinutes(5))
+		log.assertPrompt(t, inMinutes(1000))
 	})
 }
 
@@ -319,4 +329,48 @@ func TestWallClockStepBackDuringShutdownMakesADueTaskADelayedOne(t *testing.T) {
 		advance(5 * ms)
 		assertEndedByShutdown(t, task)
 	}, strictPolicy)
+}
+
+func TestWallClockCorrectionForgetsTheSlotsThatRanAhead(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		task, _ := viaTrigger.launch(f, oneDay, nop)
+		for _, step := range []time.Duration{oneYear, -oneYear} {
+			f.stepWall(step)
+			advance(2 * time.Minute)
+		}
+		task.Reset(0)
+		advance(time.Minute)
+		assert.Equal(t, oneDay, f.elapsed()+task.Delay())
+	})
+}
+
+func TestWallClockStepDuringASlowHookIsNotLost(t *testing.T) {
+	var f *fixture
+	bubble(t, 1, func(t *testing.T, made *fixture) {
+		f = made
+		viaAt.launch(f, oneDay, nop) // keeps the wall clock watched
+		_, log := viaAt.launch(f, time.Hour, nop, Name("slow"))
+		advance(time.Hour)
+		log.assertPrompt(t, inMinutes(10))
+	}, WithDecorateTask(onEachTask(func(task *Task) {
+		if task.Name() == "slow" {
+			f.stepWall(50 * time.Minute)
+			time.Sleep(2 * time.Minute)
+		}
+	})))
+}
+
+func TestWallClockStepDuringASlowTriggerIsNotLost(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		fn, log := f.logRuns(nop)
+		task := must(f.ScheduleOn(nextFunc(func(after time.Time) time.Time {
+			if f.elapsed() == time.Hour {
+				f.stepWall(50 * time.Minute)
+				time.Sleep(2 * time.Minute)
+			}
+			return Every(time.Hour).Next(after)
+		}), fn, MaxRuns(2)))
+		<-task.Done()
+		log.assertPrompt(t, inMinutes(60, 70))
+	})
 }
