@@ -113,10 +113,10 @@ func TestInvokeCancelsWhatIsUnfinishedWhenItsContextEndsAndWaitsForRuns(t *testi
 	allAndAny(t, 2, func(t *testing.T, f *fixture, invoke invoker) {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
-		err := invoke(ctx, f.Scheduler, yields(1, slowToCancel), yields(2, untilCanceled), yields(3, nop))
-		assert.Equal(t, context.DeadlineExceeded, err)
+		running, waiting := []intFunc{yields(1, slowToCancel), yields(2, untilCanceled)}, slices.Repeat([]intFunc{yields(3, nop)}, throng)
+		assert.Equal(t, context.DeadlineExceeded, invoke(ctx, f.Scheduler, slices.Concat(running, waiting)...))
 		assert.Equal(t, 6*time.Second, f.elapsed())
-		assert.Equal(t, Stats{Workers: 2, Accepted: 3, Canceled: 3, Runs: 2}, f.Stats())
+		assert.Equal(t, Stats{Workers: 2, Accepted: 2 + throng, Canceled: 2 + throng, Runs: 2}, f.Stats())
 	})
 }
 

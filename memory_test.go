@@ -74,6 +74,29 @@ func TestFinishedTaskLetsGoOfItsFunctionAndTheSchedulerOfTheTask(t *testing.T) {
 	}
 }
 
+func TestTasksStoppedAmongVeryManyAreGoneAtOnceWithTheirFunctions(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		occupyWorker(f, time.Second)
+		live := f.Tasks()
+		var payloads []weak.Pointer[[64]byte]
+		var stopped []*Task
+		for range 10 {
+			fn, payload := holdsPayload(fail)
+			payloads, stopped = append(payloads, payload), append(stopped, must(f.Schedule(time.Hour, fn)))
+			live = append(live, scheduleMany(f, smallWheel/8, time.Hour, nop)...)
+		}
+		for _, task := range stopped {
+			require.True(t, task.Stop())
+		}
+		assert.Zero(t, countAlive(payloads...))
+		assert.Equal(t, len(live)-1, f.Stats().Pending)
+		assertSameTasks(t, live, f.Tasks())
+		advance(time.Hour)
+		assert.EqualValues(t, len(live), f.Stats().Runs)
+		assert.Empty(t, f.failures.all())
+	})
+}
+
 func TestKeptEntryHoldsNoFunctionDecoratedOrNot(t *testing.T) {
 	var events record[string]
 	for _, hooks := range [][]DecorateTask{nil, {traces(&events, "hook")}} {
@@ -131,7 +154,9 @@ func costPerCall(calls int, fn func(i int)) (allocs, bytes uint64) {
 
 func TestPlainTaskIsOneAllocationOfAtMost48Bytes(t *testing.T) {
 	aloneAndCrowded(t, 1, func(t *testing.T, f *fixture) {
-		// With the worker busy, nothing else allocates or takes the lock.
+		// With the lanes closed and the worker busy, nothing else allocates or takes
+		// the lock. The lanes use a sync.Pool, which the race detector makes leak.
+		advance(time.Minute)
 		occupyWorker(f, time.Second)
 		allocs, bytes := costPerCall(4000, func(int) { must(f.Schedule(time.Hour, nop)).Stop() })
 		assert.EqualValues(t, 1, allocs)

@@ -401,6 +401,27 @@ func TestMakeUpRunGoesBehindAllThatIsDueWhenItsPredecessorReturns(t *testing.T) 
 	})
 }
 
+func TestResetOfAMakeUpRunRestoresTheTasksPlaceAmongTies(t *testing.T) {
+	for name, blocked := range map[string]time.Duration{"while it waits": 2 * time.Second, "while it runs": 0} {
+		t.Run(name, func(t *testing.T) {
+			aloneAndCrowded(t, 1, func(t *testing.T, f *fixture) {
+				var order record[string]
+				task := must(f.ScheduleAtFixedRate(0, 4*time.Second, func(ctx context.Context) error {
+					order.add("rate")
+					return sleeps(5 * time.Second)(ctx)
+				}))
+				must(f.Schedule(time.Second, sleeps(blocked)))
+				must(f.Schedule(time.Minute, appendsTo(&order, "one-shot")))
+				advance(6 * time.Second)
+				require.True(t, task.Reset(time.Minute-f.elapsed()))
+				before := len(order.all())
+				advance(time.Minute)
+				assert.Equal(t, []string{"rate", "one-shot", "rate"}, order.all()[before:])
+			})
+		})
+	}
+}
+
 func TestOverrunningFixedRatesTakeTurns(t *testing.T) {
 	aloneAndCrowded(t, 1, func(t *testing.T, f *fixture) {
 		fast, fastStarts := f.timed(sleeps(10 * time.Second))

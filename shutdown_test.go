@@ -178,6 +178,16 @@ func TestResetAfterShutdownCannotPostponeTheRunAfterTheCurrentOne(t *testing.T) 
 	}, WithPolicy(Policy{ContinuePeriodicAfterShutdown: true}))
 }
 
+func TestResetAfterShutdownCannotPostponeTheNextSlotOfAFixedRate(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		task := must(f.ScheduleAtFixedRate(0, 10*time.Second, sleeps(5*time.Second)))
+		advance(4 * time.Second)
+		startDrain(f)
+		assert.False(t, task.Reset(6*time.Second+1))
+		assert.True(t, task.Reset(6*time.Second))
+	}, WithPolicy(Policy{ContinuePeriodicAfterShutdown: true}))
+}
+
 func TestResetAfterShutdownCannotPostponeAMakeUpRun(t *testing.T) {
 	bubble(t, 1, func(t *testing.T, f *fixture) {
 		fn, starts := f.timed(inTurn(sleeps(35*time.Second), sleeps(time.Second), failsAfter(0, ErrFinished)))
@@ -198,6 +208,7 @@ func TestShutdownNowReturnsTheLiveWaitingTasksCanceledAndInDueOrder(t *testing.T
 		waiting := scheduleShuffled(f, n, func(int) Func { return nop })
 		advance(2 * time.Second)
 		require.True(t, waiting[0].Stop())
+		require.True(t, must(f.Schedule(time.Hour, nop)).Stop())
 
 		got := f.ShutdownNow()
 		assert.Equal(t, 2*time.Second, f.elapsed())

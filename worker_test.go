@@ -157,6 +157,16 @@ func TestLastWorkerDoesNotTimeOutWhileATaskWaits(t *testing.T) {
 	}
 }
 
+func TestWorkerThatTimesOutHandsItsDeadlineToAnother(t *testing.T) {
+	aloneAndCrowded(t, 2, func(t *testing.T, f *fixture) {
+		occupyWorker(f, 15*time.Second)
+		fn, starts := f.timed(nop)
+		must(f.Schedule(20*time.Second, fn))
+		advance(time.Minute)
+		assert.Equal(t, atSeconds(20), starts.all())
+	}, WithIdleTimeout(10*time.Second))
+}
+
 func TestTaskKeepsItsTimeWhenTheOnlyWorkerLeftIsBusy(t *testing.T) {
 	aloneAndCrowded(t, 2, func(t *testing.T, f *fixture) {
 		occupyWorker(f, time.Hour)
