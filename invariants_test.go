@@ -179,6 +179,10 @@ func (q *delayQueue) checkCrew(busy int) error {
 	if q.leader != nil {
 		idle++
 	}
+	if set := q.lanes.Load(); set != nil {
+		// A task that left its lane for the wheel counts on the lanes' wake-up.
+		next = min(set.opens, q.heap.due())
+	}
 	switch {
 	case q.coming != 0 || q.roused != nil || q.afterUnlock != nil:
 		return fmt.Errorf("crew: %d workers never arrive, or an unlock left its work undone", q.coming)

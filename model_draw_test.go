@@ -247,11 +247,12 @@ func (b modelBackoff) real() Backoff {
 	}
 }
 
-// A finiteTrigger has the slots of another until last. Then it ends, or panics.
+// A finiteTrigger has the slots of another until last. Then it ends,
+// panics or fails to advance.
 type finiteTrigger struct {
 	Trigger
-	last   time.Time
-	faulty bool
+	last  time.Time
+	fault errTraits
 }
 
 func (f finiteTrigger) Next(after time.Time) time.Time {
@@ -259,8 +260,10 @@ func (f finiteTrigger) Next(after time.Time) time.Time {
 	switch {
 	case !next.After(f.last):
 		return next
-	case f.faulty:
+	case f.fault&traitPanic != 0:
 		panic(errBoom)
+	case f.fault != 0:
+		return after
 	}
 	return time.Time{}
 }

@@ -15,7 +15,7 @@ import (
 //
 //	go test -run TestRandomProgramsAgreeWithTheModel -timeout 1h -rapid.checks 1000000 -rapid.seed 2
 func TestRandomProgramsAgreeWithTheModel(t *testing.T) {
-	checkSeeded(t, 600, 50, func(t *rapid.T) {
+	checkSeeded(t, 1000, 50, func(t *rapid.T) {
 		// rapid draws a seed for each step, and the step draws the rest from that.
 		// Its choices are thus even, and can depend on the state that it meets,
 		// while a failure still shrinks to a few steps and features.
@@ -66,6 +66,7 @@ var modelSteps = []struct {
 	{usesKeys, 16, (*modelRig).stepSetKey},
 	{usesKeys, 5, (*modelRig).stepResetOrStopKey},
 	{usesInvoke, 2, (*modelRig).stepInvoke},
+	{usesInvoke, 1, (*modelRig).stepEndGroup},
 	{usesAlways, 1, (*modelRig).stepCrowd},
 	{usesAlways, 24, (*modelRig).stepPass},
 	{usesAlways, 8, (*modelRig).stepRelease},
@@ -111,12 +112,13 @@ func newModelRig(t *rapid.T, uses [modelFeatures]bool, salt uint64) *modelRig {
 	if uses[usesHooks] && r.chance(60) { // they keep tasks out of the lanes
 		r.hooks = 1 + r.dice.IntN(2)
 	}
+	opts := []Option{
+		WithPolicy(r.m.policy), WithMaxTasks(r.m.maxTasks), WithIdleTimeout(idle),
+		WithErrorHandler(func(ctx context.Context, f Failure) { _, _ = r.hold(ctx, "the handler", &f) }),
+	}
 	if uses[usesDefaults] {
 		r.defaults = r.drawValidOptions(anyKind)
-	}
-	opts := []Option{
-		WithPolicy(r.m.policy), WithMaxTasks(r.m.maxTasks), WithIdleTimeout(idle), WithTaskDefaults(r.defaults.list...),
-		WithErrorHandler(func(ctx context.Context, f Failure) { _, _ = r.hold(ctx, "the handler", &f) }),
+		opts = append(opts, WithTaskDefaults(r.defaults.list...))
 	}
 	for i := range r.hooks {
 		opts = append(opts, WithDecorateTask(r.decorator(i)))

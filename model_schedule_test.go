@@ -185,11 +185,15 @@ func (r *modelRig) stepScheduleOn() {
 	t := &modelTask{kind: triggered, period: r.drawPeriod(), epoch: time.Duration(r.start.UnixNano()), last: forever}
 	trigger := Every(t.period)
 	t.slot = t.slotAfter(r.m.now)
-	if t.period < modelHorizon/8 && r.chance(50) {
-		t.last, t.faulty = max(t.slot+t.period*time.Duration(r.dice.IntN(8)-1), 1), r.chance(40)
-		trigger = finiteTrigger{trigger, r.start.Add(t.last), t.faulty}
+	switch {
+	case t.period < modelHorizon/8 && r.chance(50):
+		t.last = t.slot + t.period*time.Duration(r.dice.IntN(8)-1)
+		t.fault = oneOfThese(r, 0, 0, traitError, traitError|traitBoom|traitPanic)
+		trigger = finiteTrigger{trigger, r.start.Add(t.last), t.fault}
+	case r.chance(40):
+		trigger = struct{ Trigger }{trigger} // which the scheduler has to search
 	}
-	name := "ScheduleOn, until " + t.last.String() + ", then a panic: " + strconv.FormatBool(t.faulty)
+	name := "ScheduleOn, until " + t.last.String() + ", then " + t.fault.String()
 	w := r.schedule(name, t, t.slot <= t.last, func(label string, opts []TaskOption) (*Task, error) {
 		return r.s.ScheduleOn(trigger, r.function(label), opts...)
 	})
@@ -269,7 +273,17 @@ func (r *modelRig) compareLen(k *modelKeyed) {
 // that are free, so it picks cases in which no such worker has a choice.
 func (r *modelRig) stepInvoke() {
 	n, defaults := 1+r.dice.IntN(3), r.defaults.modelOptions
-	if r.m.shutdown || r.m.room() < n || defaults.group != nil || defaults.jitter > 0 {
+	switch {
+	case defaults.group != nil || defaults.jitter > 0:
+		return
+	case r.m.shutdown || r.m.room() == 0:
+		r.note("InvokeAll, to be refused")
+		r.hook, defaults.value = modelHook{}, nil
+		futures, err := InvokeAll(context.Background(), r.s, r.valued("refused"), r.valued("refused"))
+		agree(r, -1, "the number of futures", len(futures), 0)
+		r.follow(&modelTask{modelOptions: defaults, slot: r.m.now}, "refused", nil, err)
+		return
+	case r.m.room() < n:
 		return
 	}
 	first := r.m.count(Running)+n <= r.m.workers && defaults.backoff.attempts == 0 && r.chance(70)

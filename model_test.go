@@ -69,7 +69,7 @@ type modelTask struct {
 	key    string        // "" unless a Keyed made it
 	epoch  time.Duration // how long before time 0 a trigger's grid starts
 	last   time.Duration // a trigger has no slot after this
-	faulty bool          // and then fails, rather than returning the zero time
+	fault  errTraits     // and then fails so, or returns the zero time if this is 0
 
 	state   State // never Paused
 	paused  bool
@@ -315,7 +315,7 @@ func (t *modelTask) dropSlots(limit time.Duration) (dropped modelCount, fault bo
 		}
 		t.slot, dropped = slot, modelCount{min(n, counted), n}
 	}
-	return dropped, t.faulty && !t.offGrid && t.slot < limit && t.slotAfter(t.slot) > t.last
+	return dropped, t.fault != 0 && !t.offGrid && t.slot < limit && t.slotAfter(t.slot) > t.last
 }
 
 func (m *model) countMissed(t *modelTask, dropped modelCount) {
@@ -339,7 +339,7 @@ func (m *model) nextSlot(t *modelTask) (dropped modelCount, fault bool) {
 		t.slot = modelLater(t.slot, t.period)
 	}
 	t.offGrid, t.resumedAt = false, 0
-	return dropped, fault || t.faulty && t.slot > t.last
+	return dropped, fault || t.fault != 0 && t.slot > t.last
 }
 
 // aim makes t due at its slot, plus jitter, or now if that has passed.
@@ -396,7 +396,7 @@ func (m *model) functionReturns(t *modelTask, err errTraits, finished bool) {
 }
 
 func (t *modelTask) triggerFails() {
-	t.failure = &modelFailure{err: traitError | traitBoom | traitPanic, final: true}
+	t.failure = &modelFailure{err: t.fault, final: true}
 }
 
 func (m *model) handlerReturns(t *modelTask) {
