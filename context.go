@@ -7,14 +7,24 @@ import (
 
 // Values lets the task's runs, and [Task.Value], see the values of ctx. The end
 // of ctx means nothing to the task, so a request's context is safe here.
+//
+// The task keeps ctx in memory, with all that it derives from. A task that
+// schedules its own successor should not pass a context derived from its run's.
 func Values(ctx context.Context) TaskOption {
 	return func(x *extras) error {
 		if ctx == nil {
 			return invalid("Values: ctx is nil")
 		}
-		x.edit().values = context.WithoutCancel(ctx)
+		x.edit().values = valuesOf(ctx)
 		return nil
 	}
+}
+
+func valuesOf(ctx context.Context) context.Context {
+	if r, ok := ctx.(*run); ok { // keeps no chain of tasks that scheduled each other
+		return r.task.extras().values
+	}
+	return context.WithoutCancel(ctx)
 }
 
 // Value returns what the context given to [Values] holds for key, or nil. It

@@ -99,11 +99,13 @@ func (q *delayQueue) armLeader(at instant) {
 	if q.timed != nil && q.timed != q.leader {
 		q.timed.timer.Stop()
 	}
+	now := q.clock.now() // the caller's reading may be old
+	at = max(at, now)
 	q.timed, q.leaderAt = q.leader, at
 	if q.wokeAt > 0 {
 		at = max(at, q.wokeAt.add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
 	}
-	d := time.Duration(at - q.clock.now())
+	d := time.Duration(at - now)
 	if d > 2*coarseLead {
 		q.leaderAt = at - instant(coarseLead)
 		q.leader.timer.Reset(d - coarseLead)

@@ -28,6 +28,7 @@ type delayQueue struct {
 	warmth         uint64        // a sink, which keeps the compiler from dropping warm's reads
 	stoppedInLanes uint64        // by lanes that are gone
 	trail          *[]*Task      // if set, gets every task that is placed
+	sweeping       bool          // afterUnlock must wait, since the sweep holds a lock too
 	afterUnlock    []func() bool // calls that may reach user code
 }
 
@@ -52,8 +53,12 @@ func (q *delayQueue) unlock() {
 		q.mu.Unlock()
 		return
 	}
-	roused, calls := q.roused, q.afterUnlock
-	q.roused, q.afterUnlock = nil, nil
+	roused := q.roused
+	q.roused = nil
+	var calls []func() bool
+	if !q.sweeping {
+		calls, q.afterUnlock = q.afterUnlock, nil
+	}
 	q.mu.Unlock()
 	if roused != nil {
 		roused.poke()

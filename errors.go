@@ -22,8 +22,8 @@ var (
 	// [context.Canceled] in turn.
 	ErrCanceled error = canceledError{}
 
-	// ErrFinished, returned unwrapped by a task's function, ends the task as
-	// [Succeeded]. It is how a periodic task says that its work is done.
+	// ErrFinished is how a periodic task says that its work is done. Returned
+	// unwrapped by a task's function, it ends the task as [Succeeded].
 	ErrFinished = errors.New("scheduler: task finished")
 )
 

@@ -22,10 +22,17 @@ func logFailure(ctx context.Context, f Failure) {
 		slog.Int("attempt", f.Attempt),
 		slog.Bool("final", f.Final),
 	}
-	if p, ok := errors.AsType[*PanicError](f.Err); ok {
+	if p := panicIn(f.Err); p != nil {
 		attrs = append(attrs, slog.String("stack", string(p.Stack)))
 	} else if f.Task.extras().future {
 		level = slog.LevelDebug
 	}
 	slog.LogAttrs(ctx, level, "scheduler: task failed", attrs...)
+}
+
+// panicIn returns the PanicError in err's tree, or nil.
+func panicIn(err error) (p *PanicError) {
+	defer func() { _ = recover() }() // the Unwrap of a nil pointer, say, must not end the process
+	p, _ = errors.AsType[*PanicError](err)
+	return p
 }

@@ -74,7 +74,7 @@ func invoke[T any](ctx context.Context, s *Scheduler, o owner, fns []func(contex
 	}
 	template := s.futures.clone().share()
 	f := template.edit()
-	f.owner, f.values = o, context.WithoutCancel(ctx)
+	f.owner, f.values = o, valuesOf(ctx)
 	futures := make([]*Future[T], 0, len(fns))
 	defer func() { // after a refusal, or a hook's panic
 		if len(futures) < len(fns) {

@@ -31,7 +31,7 @@ type lane struct {
 	tasks   bag
 	spare   sparePages
 	stopped uint64
-	closed  bool
+	set     *laneSet // the one that it is open for, or nil
 	_       [64]byte
 }
 
@@ -51,16 +51,21 @@ func (s *Scheduler) fitsLane(t *Task, now instant) bool {
 
 // openLanes needs the lock.
 func (s *Scheduler) openLanes(now instant) {
-	if s.queue.lanes.Load() != nil || s.sweeping || s.IsShutdown() || s.policy.KeepCanceled {
+	if s.queue.lanes.Load() != nil || s.queue.sweeping || s.IsShutdown() || s.policy.KeepCanceled {
 		return
 	}
-	set := &laneSet{
-		lanes: make([]lane, 2*runtime.GOMAXPROCS(0)),
-		opens: now.add(laneLife),
-		floor: now.add(2 * laneLife),
+	if s.lanes == nil { // made once, because a task keeps its lane in memory
+		s.lanes = make([]lane, 2*runtime.GOMAXPROCS(0))
+		for i := range s.lanes {
+			s.lanes[i].s = s
+		}
 	}
+	set := &laneSet{lanes: s.lanes, opens: now.add(laneLife), floor: now.add(2 * laneLife)}
 	for i := range set.lanes {
-		set.lanes[i].s = s
+		l := &set.lanes[i]
+		l.mu.Lock()
+		l.set = set
+		l.mu.Unlock()
 	}
 	s.queue.lanes.Store(set)
 	s.queue.signal(now)
@@ -77,7 +82,7 @@ func (set *laneSet) offer(t *Task, fn Func) bool {
 		*hint = rand.Uint32() // next time, try another
 		l.mu.Lock()
 	}
-	open := !l.closed
+	open := l.set == set
 	if open {
 		t.lane, t.inLane, t.state, t.fn, t.seq = l, true, waiting, fn, l.s.queue.seq.Add(1)
 		l.tasks.add(t, &l.spare)
@@ -122,7 +127,7 @@ func (q *delayQueue) adopt(t *Task) {
 func (q *delayQueue) drainLanes(set *laneSet, now instant) {
 	l := &set.lanes[set.drained]
 	l.mu.Lock()
-	l.closed = true
+	l.set = nil
 	for range min(l.tasks.len, sliceLen) {
 		t := l.tasks.last()
 		l.remove(t)

@@ -210,7 +210,8 @@ func (s *Scheduler) finish(t *Task, state taskState, err error) {
 		s.wall.tasks--
 	}
 	if state == canceled {
-		switch err { //nolint:errorlint // these two exact values need no storage
+		//nolint:errorlint // these two exact values need no storage
+		switch err {
 		case errCanceledByShutdown:
 			state, err = abandoned, nil
 		case ErrCanceled:

@@ -97,7 +97,7 @@ func (r *run) force() *cancelable {
 	c := new(cancelable)
 	c.Context, c.cancel = context.WithCancelCause(context.Background())
 	if deadline := r.deadline(); deadline != never {
-		c.Context, c.stopTimer = context.WithDeadline(c.Context, r.clock().base.Add(time.Duration(deadline)))
+		c.Context, c.stopTimer = context.WithDeadline(c.Context, r.clock().time(deadline))
 	}
 	if !r.inner.CompareAndSwap(nil, c) {
 		c.cancel(nil)
@@ -125,10 +125,14 @@ func (r *run) canceledWith(err error) bool {
 }
 
 func (r *run) Deadline() (time.Time, bool) {
-	if deadline := r.deadline(); deadline != never {
-		return r.clock().time(deadline), true
+	deadline := r.deadline()
+	if deadline == never {
+		return time.Time{}, false
 	}
-	return time.Time{}, false
+	if c := r.force(); c != runOver {
+		return c.Deadline() // converted once, so that every call agrees
+	}
+	return r.clock().base.Add(time.Duration(deadline)), true
 }
 
 func (r *run) Done() <-chan struct{} { return r.force().Done() }

@@ -31,11 +31,12 @@ type Scheduler struct {
 	workers    []*worker
 	policy     Policy
 	policyAt   instant // when a shutdown last applied the policy
+	lanes      []lane
 	paused     bag
 	blocked    bag // tasks that wait for the run before them to end
 	wall       wallWatch
 	lastGroup  *group // the one that a task with the same CancelWith context can join
-	sweeping   bool
+	nextYield  instant
 	running    int
 	kept       int // canceled tasks still in the queue
 	expired    int // kept entries that Stats took out, and still counts
@@ -153,8 +154,9 @@ func (s *Scheduler) scheduleTask(t *Task, template *extras, when timing, fn Func
 		return t, nil
 	}
 	if !s.queue.mu.TryLock() {
+		seq := s.queue.seq.Load()
 		s.queue.mu.Lock()
-		if s.fitsLane(t, now) {
+		if s.queue.seq.Load() != seq && s.fitsLane(t, now) { // others are scheduling too
 			s.openLanes(now)
 		}
 	}

@@ -88,7 +88,7 @@ func (s *Scheduler) Done() <-chan struct{} { return s.done }
 
 // tryTerminate is called, after a shutdown, whenever a task, worker or sweep ends.
 func (s *Scheduler) tryTerminate() {
-	if s.sweeping || s.unfinished() > 0 {
+	if s.queue.sweeping || s.unfinished() > 0 {
 		return
 	}
 	if s.phase.Load() == draining {

@@ -14,10 +14,9 @@ import (
 // after each slice of work, so that a million tasks delay no heartbeat.
 func (s *Scheduler) sweep(begin func() bool, visit func(*Task)) {
 	s.sweepMu.Lock()
-	defer s.sweepMu.Unlock()
 	q := &s.queue
 	q.mu.Lock()
-	s.sweeping = true
+	q.sweeping = true
 	for set := q.lanes.Load(); set != nil; set = q.lanes.Load() {
 		now := q.clock.now()
 		q.drainLanes(set, now)
@@ -34,18 +33,27 @@ func (s *Scheduler) sweep(begin func() bool, visit func(*Task)) {
 			}
 		}
 	}
-	s.sweeping = false
+	q.sweeping = false
 	if s.IsShutdown() {
 		s.tryTerminate()
 	}
+	s.sweepMu.Unlock()
 	q.unlock()
 }
 
-// yield lets a goroutine that waits for the lock have it.
+// yield lets a goroutine that waits for the lock have it. In a busy process
+// stepping aside takes long, so no more time is given away than is kept.
 func (s *Scheduler) yield() {
-	s.queue.unlock()
+	q := &s.queue
+	left := q.clock.now()
+	if left < s.nextYield {
+		q.breathe()
+		return
+	}
+	q.unlock()
 	runtime.Gosched()
-	s.queue.mu.Lock()
+	back := q.lockAt(q.clock.now())
+	s.nextYield = back + (back - left)
 }
 
 // gather lists the tasks. Those that move while it works leave a trail.

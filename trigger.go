@@ -72,16 +72,19 @@ func (w *wallPlan) start() (err error) {
 	if period, ok := w.trigger.(every); ok && period <= 0 {
 		return invalid("trigger: the period of Every is %v, must be positive", time.Duration(period))
 	}
+	returned := false
 	defer func() {
-		if value := recover(); value != nil {
-			err = invalid("trigger: %w", newPanicError(value))
+		if !returned {
+			err = invalid("trigger: %w", newPanicError(recover()))
 		}
 	}()
 	w.slot, w.anchor = w.clock.sync()
-	switch exhausted, err := w.advance(); {
-	case err != nil:
+	exhausted, err := w.advance()
+	returned = true
+	if err != nil {
 		return invalid("%w", err)
-	case exhausted:
+	}
+	if exhausted {
 		return invalid("trigger has no slot in the future")
 	}
 	return nil
@@ -126,9 +129,12 @@ func (w *wallPlan) seek(limit instant) (n int, err error) {
 	if w.moved {
 		return 0, nil
 	}
-	_, a := w.clock.sync()
+	now, a := w.clock.sync()
 	w.observe(a)
 	end := a.time(limit).Round(0)
+	if end.After(now) { // the anchor may be a little ahead
+		end = now
+	}
 	if e, ok := w.trigger.(every); ok {
 		return e.seek(&w.slot, end), nil
 	}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"runtime/pprof"
 	"time"
 )
 
@@ -60,6 +61,7 @@ func (s *Scheduler) startWorker() {
 
 func (w *worker) work() {
 	defer w.survive()
+	pprof.SetGoroutineLabels(context.Background()) // not those of whoever started it
 	for {
 		switch w.stage {
 		case taking:
