@@ -157,7 +157,7 @@ func (set *laneSet) checkLane(i int) error {
 	l := &set.lanes[i]
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if i < set.drained && (!l.closed || l.tasks.len > 0 || l.stopped > 0) {
+	if i < set.drained && (l.set != nil || l.tasks.len > 0 || l.stopped > 0) {
 		return errors.New("it counts as drained, but is open or not empty")
 	}
 	for _, t := range l.tasks.members(nil) {
@@ -298,7 +298,7 @@ func (s *Scheduler) checkBooks() error {
 			active, kept, wall, s.running, s.kept, s.wall.tasks)
 	case s.successors < 0 || s.successors > min(s.running, s.blocked.len+s.paused.len):
 		return fmt.Errorf("%d successors", s.successors)
-	case s.sweeping || s.queue.trail != nil:
+	case s.queue.sweeping || s.queue.trail != nil:
 		return errors.New("a sweep never ended")
 	case s.queue.lanes.Load() != nil && (s.IsShutdown() || s.policy.KeepCanceled):
 		return errors.New("lanes are open after a shutdown, or under KeepCanceled")

@@ -79,14 +79,16 @@ func TestLanesTakeOnlyFarTasksThatNeedNothingBeforeTheirTime(t *testing.T) {
 	}
 }
 
-func TestLanesOpenWhenTheLockIsContended(t *testing.T) {
+func TestLanesOpenWhenSchedulingCallsContend(t *testing.T) {
 	f := newFixture(t, 1)
 	// Not in a bubble, where a wait for a mutex cannot be awaited. A lane's
 	// tasks keep pointing to it after it is drained.
 	for must(f.Schedule(time.Hour, nop)).lane.direct {
 		var wg sync.WaitGroup
 		f.queue.mu.Lock()
-		wg.Go(func() { must(f.Schedule(time.Hour, nop)).Stop() })
+		for range 2 {
+			wg.Go(func() { must(f.Schedule(time.Hour, nop)).Stop() })
+		}
 		runtime.Gosched()
 		f.queue.mu.Unlock()
 		wg.Wait()

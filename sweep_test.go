@@ -173,7 +173,7 @@ func whileSweeping(t *testing.T, f *fixture, meddle, call func()) {
 	wg.Go(func() {
 		for ; !over.Load(); runtime.Gosched() {
 			f.queue.mu.Lock()
-			sweeping := f.sweeping
+			sweeping := f.queue.sweeping
 			f.queue.mu.Unlock()
 			if sweeping {
 				meddled++
