@@ -17,7 +17,8 @@ const searchYears = 40
 // The parser only ever sees UTC, so DSTSkip just spares it a search for gaps.
 var parser = gocron.MustNewParser(
 	gocron.SecondOptional | gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow |
-		gocron.Descriptor | gocron.Extended | gocron.DowOrDom | gocron.StepWildcard | gocron.DSTSkip,
+		gocron.Descriptor | gocron.Extended | gocron.DowOrDom | gocron.StepWildcard | gocron.DSTSkip |
+		gocron.LenientSteps,
 ).WithMaxSearchYears(searchYears)
 
 // A calendar is the set of clock readings that a spec matches. It knows no

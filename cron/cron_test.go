@@ -245,3 +245,19 @@ func BenchmarkParse(b *testing.B) {
 		}
 	}
 }
+
+func TestStepThatFitsItsFieldMeansWhatItSays(t *testing.T) {
+	after := time.Date(2030, 3, 5, 10, 50, 0, 0, time.UTC)
+	for spec, want := range map[string]time.Time{
+		"30/30 * * * *": time.Date(2030, 3, 5, 11, 30, 0, 0, time.UTC),
+		"45/15 * * * *": time.Date(2030, 3, 5, 11, 45, 0, 0, time.UTC),
+		"*/60 * * * *":  time.Date(2030, 3, 5, 11, 0, 0, 0, time.UTC),
+		"0 */24 * * *":  time.Date(2030, 3, 6, 0, 0, 0, 0, time.UTC),
+		"0 0 1 7/6 *":   time.Date(2030, 7, 1, 0, 0, 0, 0, time.UTC),
+		"0 0 1 */12 *":  time.Date(2031, 1, 1, 0, 0, 0, 0, time.UTC),
+	} {
+		trigger, err := cron.Parse(spec, time.UTC)
+		require.NoError(t, err)
+		assert.Equal(t, want, trigger.Next(after), spec)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -12,6 +13,7 @@ type field struct {
 	name   string
 	all    string // the range that a wildcard stands for
 	values string // what an error suggests
+	size   int    // the largest step that means what it says
 }
 
 const (
@@ -24,12 +26,12 @@ const (
 )
 
 var fields = [...]field{
-	second:     {"second", "0-59", "0-59"},
-	minute:     {"minute", "0-59", "0-59"},
-	hour:       {"hour", "0-23", "0-23"},
-	dayOfMonth: {"day of month", "1-31", "1-31"},
-	month:      {"month", "1-12", "1-12 or JAN-DEC"},
-	dayOfWeek:  {"day of week", "0-7", "0-7 or SUN-SAT"},
+	second:     {"second", "0-59", "0-59", 60},
+	minute:     {"minute", "0-59", "0-59", 60},
+	hour:       {"hour", "0-23", "0-23", 24},
+	dayOfMonth: {"day of month", "1-31", "1-31", 31},
+	month:      {"month", "1-12", "1-12 or JAN-DEC", 12},
+	dayOfWeek:  {"day of week", "0-7", "0-7 or SUN-SAT", 7},
 }
 
 var (
@@ -47,7 +49,10 @@ var (
 func (f field) respell(text string) (string, error) {
 	items := strings.Split(strings.ToLower(text), ",")
 	for i, item := range items {
-		switch {
+		_, step, _ := strings.Cut(item, "/")
+		switch n, _ := strconv.Atoi(step); { // the parser reports a step that is no number
+		case n > f.size:
+			return "", fmt.Errorf("the step must be at most %d, since it starts afresh when the field does", f.size)
 		case item == "":
 			return "", errors.New("the list has an empty item")
 		case misread.MatchString(item), f == fields[dayOfMonth] && misplacedW.MatchString(item):
