@@ -69,7 +69,7 @@ func histogram(meter metric.Meter, name, description string) metric.Float64Histo
 	return h
 }
 
-func (d *decorator) run(ctx context.Context, task *scheduler.Task, next scheduler.Func) error {
+func (d *decorator) run(ctx context.Context, task *scheduler.Task, next scheduler.Func) (err error) {
 	ctx, attempt := d.begin(ctx, task)
 	returned := false
 	defer func() {
@@ -81,23 +81,37 @@ func (d *decorator) run(ctx context.Context, task *scheduler.Task, next schedule
 		stack := semconv.ExceptionStacktrace(string(debug.Stack()))
 		if value == nil {
 			attempt.fail(ctx, panicType, "runtime.Goexit", stack)
+			err = &scheduler.PanicError{Stack: debug.Stack()} // seen only if it was panic(nil) under GODEBUG=panicnil=1
 			return
 		}
 		attempt.fail(ctx, panicType, fmt.Sprint("panic: ", value), stack)
 		panic(value)
 	}()
-	err := next(ctx)
+	err = next(ctx)
 	returned = true
 
-	switch {
-	case err == nil, err == scheduler.ErrFinished: //nolint:errorlint // to the scheduler, a wrapped ErrFinished is a failure
-		attempt.end(ctx, outcomeKey.String("succeeded"))
-	case gaveWay(ctx, err):
-		attempt.end(ctx, outcomeKey.String("canceled"))
-	default:
-		attempt.fail(ctx, semconv.ErrorType(err), fmt.Sprint(err)) // Sprint survives a nil pointer in err
+	if outcome, errorType := judge(ctx, err); outcome != "" {
+		attempt.end(ctx, outcomeKey.String(outcome))
+	} else {
+		attempt.fail(ctx, errorType, fmt.Sprint(err)) // Sprint survives a nil pointer in err
 	}
 	return err
+}
+
+// judge returns the outcome of an attempt that did not fail, or else the type of its error.
+func judge(ctx context.Context, err error) (outcome string, errorType attribute.KeyValue) {
+	defer func() {
+		if recover() != nil { // in the Unwrap of a nil pointer, say
+			errorType = semconv.ErrorTypeKey.String(fmt.Sprintf("%T", err))
+		}
+	}()
+	switch {
+	case err == nil, err == scheduler.ErrFinished: //nolint:errorlint // to the scheduler, a wrapped ErrFinished is a failure
+		return "succeeded", errorType
+	case gaveWay(ctx, err):
+		return "canceled", errorType
+	}
+	return "", semconv.ErrorType(err)
 }
 
 // gaveWay reports whether ctx was canceled and err says so. The context's cause

@@ -133,6 +133,7 @@ func TestOutcomeAgreesWithTheScheduler(t *testing.T) {
 		"wrapped finished":     {returns(fmt.Errorf("x: %w", scheduler.ErrFinished)), false, "failed", plain, "x: " + scheduler.ErrFinished.Error()},
 		"typed error":          {returns(&fs.PathError{Op: "open", Path: "a\xff", Err: fs.ErrExist}), false, "failed", "*fs.PathError", "open a\uFFFD: file already exists"},
 		"nil pointer":          {returns((*statusError)(nil)), false, "failed", "*otelscheduler_test.statusError", "<nil>"},
+		"nil that unwraps":     {returns((*fs.PathError)(nil)), false, "failed", "*fs.PathError", "<nil>"},
 		"panic":                {explode, false, "failed", "panic", "panic: [1 2]"},
 		"Goexit":               {exit, false, "failed", "panic", "runtime.Goexit"},
 	} {
@@ -192,6 +193,15 @@ func TestGivingWayToACancelWithContextIsNoFailure(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPanicWithNilStillFailsTheTask(t *testing.T) {
+	t.Setenv("GODEBUG", "panicnil=1")
+	inBubble(t, func(t *testing.T, k *sdk) {
+		task := must(k.scheduler().Submit(func(context.Context) error { panic(nil) })) //nolint:govet // the point of the test
+		<-task.Done()
+		assert.Equal(t, scheduler.Failed, task.State())
+	})
 }
 
 func TestPanicKeepsItsValueAndStack(t *testing.T) {
