@@ -25,16 +25,16 @@ type timer interface {
 }
 
 // A starter binds fn, and returns the call that schedules it.
-type starter func(b *testing.B, fn func()) func(time.Duration) timer
+type starter func(fn func()) func(time.Duration) timer
 
 func sideBySide(b *testing.B, run func(*testing.B, starter)) {
 	b.Run("impl=AfterFunc", func(b *testing.B) {
-		run(b, func(_ *testing.B, fn func()) func(time.Duration) timer {
+		run(b, func(fn func()) func(time.Duration) timer {
 			return func(d time.Duration) timer { return time.AfterFunc(d, fn) }
 		})
 	})
 	b.Run("impl=scheduler", func(b *testing.B) {
-		run(b, func(b *testing.B, fn func()) func(time.Duration) timer {
+		run(b, func(fn func()) func(time.Duration) timer {
 			s, err := scheduler.New(runtime.GOMAXPROCS(0))
 			require.NoError(b, err)
 			b.Cleanup(func() { require.NoError(b, s.Close()) })
@@ -87,7 +87,7 @@ func reportPerTask(b *testing.B, total time.Duration) {
 
 func BenchmarkSchedule(b *testing.B) {
 	sideBySide(b, func(b *testing.B, with starter) {
-		start, timers := with(b, func() {}), make([]timer, million)
+		start, timers := with(func() {}), make([]timer, million)
 		var total time.Duration
 		var bytes float64
 		for b.Loop() {
@@ -105,7 +105,7 @@ func BenchmarkSchedule(b *testing.B) {
 
 func BenchmarkReset(b *testing.B) {
 	sideBySide(b, func(b *testing.B, with starter) {
-		timers := pendingMillion(b, with(b, func() {}))
+		timers := pendingMillion(b, with(func() {}))
 		b.ReportAllocs()
 		for i := 0; b.Loop(); i++ {
 			timers[i%million].Reset(farOff())
@@ -115,7 +115,7 @@ func BenchmarkReset(b *testing.B) {
 
 func BenchmarkStop(b *testing.B) {
 	sideBySide(b, func(b *testing.B, with starter) {
-		start := with(b, func() {})
+		start := with(func() {})
 		var total time.Duration
 		for b.Loop() {
 			timers, began := pendingMillion(b, start), time.Now()
@@ -129,7 +129,7 @@ func BenchmarkStop(b *testing.B) {
 // BenchmarkTimeouts uses as many goroutines as -cpu says.
 func BenchmarkTimeouts(b *testing.B) {
 	sideBySide(b, func(b *testing.B, with starter) {
-		start := with(b, func() {})
+		start := with(func() {})
 		pendingMillion(b, start)
 		b.ResetTimer()
 		b.RunParallel(func(pb *testing.PB) {
@@ -148,7 +148,7 @@ func BenchmarkBurst(b *testing.B) {
 	sideBySide(b, func(b *testing.B, with starter) {
 		var ran atomic.Int64
 		drained := make(chan struct{})
-		start := with(b, func() {
+		start := with(func() {
 			if ran.Add(1)%million == 0 {
 				drained <- struct{}{}
 			}
@@ -169,7 +169,7 @@ func BenchmarkBurst(b *testing.B) {
 func BenchmarkIdleLateness(b *testing.B) {
 	sideBySide(b, func(b *testing.B, with starter) {
 		fired := make(chan time.Time, 1)
-		start := with(b, func() { fired <- time.Now() })
+		start := with(func() { fired <- time.Now() })
 		var late []time.Duration
 		for b.Loop() {
 			delay := time.Millisecond + rand.N(3*time.Millisecond)
