@@ -50,7 +50,7 @@ func headline() []workload {
 			figure("peak", "peak MB", over(15)),
 		},
 	}, workload{
-		name: "periodic", checksItself: true, title: "100k tasks every 100 ms", sizes: []int{100_000}, sides: everyone(periodic),
+		name: "periodic", title: "100k tasks every 100 ms", sizes: []int{100_000}, sides: everyone(periodic),
 		metrics: []metric{
 			figure("cpu", "CPU ns a run", over(2.5)),
 			figure("p99", "p99 lateness, µs", over(5)),
@@ -200,28 +200,36 @@ func burst(t *trial, p timers) {
 	runtime.KeepAlive(offsets) // they are part of before
 }
 
-// periodic runs tasks at a fixed rate, with random phases, until each has run a number of times.
-// Every run is checked against its slot; one task in 16 also keeps its lateness.
+// periodic runs tasks at a fixed rate, with random phases, until they have run a number of times.
+// One task in 16, or in an audit every task, counts its runs and checks each against its slot. The
+// others are empty, since that bookkeeping takes more cache misses than scheduling does.
 func periodic(t *trial, p timers) {
-	const runs, stride = 15, 16
-	period := t.Span
+	const runs = 15
+	stride := 16
+	if t.Audit {
+		stride = 1
+	}
+	period, empty := t.Span, jobOf(func() {})
 	phases := uniform(0, period).table(t.Size)
-	started := make([]atomic.Int32, t.Size)
-	kept := make([]atomic.Int64, (t.Size+stride-1)/stride*runs)
-	t.expect(t.Size)
+	started := make([]atomic.Int32, (t.Size+stride-1)/stride)
+	kept := make([]atomic.Int64, len(started)*runs)
+	t.expect(len(started))
 	first := now() + t.lead(2*t.pace())
 	for i, phase := range phases {
-		run := func() {
-			k := int(started[i].Add(1)) - 1
-			late := t.lateness(first + phase + time.Duration(k)*period)
-			if k < runs && i%stride == 0 {
-				kept[i/stride*runs+k].Store(int64(late))
-			}
-			if k == runs-1 {
-				t.count(1)
-			}
+		j, sample := empty, i/stride
+		if i%stride == 0 {
+			j = jobOf(func() {
+				k := int(started[sample].Add(1)) - 1
+				late := t.lateness(first + phase + time.Duration(k)*period)
+				if k < runs {
+					kept[sample*runs+k].Store(int64(late))
+				}
+				if k == runs-1 {
+					t.count(1)
+				}
+			})
 		}
-		p.repeat(i, first+phase-now(), period, jobOf(run))
+		p.repeat(i, first+phase-now(), period, j)
 	}
 	readyBy(first)
 	cpu := cpuTime()
@@ -231,7 +239,7 @@ func periodic(t *trial, p timers) {
 	for i := range started {
 		total += int(started[i].Load())
 	}
-	t.figures["cpu"] = float64(cpu) / float64(total)
+	t.figures["cpu"] = float64(cpu) / float64(total) * float64(len(started)) / float64(t.Size)
 	late := make([]time.Duration, len(kept))
 	for i := range kept {
 		late[i] = time.Duration(kept[i].Load())

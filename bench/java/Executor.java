@@ -166,17 +166,18 @@ public class Executor {
 
     void periodic() throws InterruptedException {
         final int runs = 15, stride = 16;
-        long[] phases = uniform(0, span), late = new long[(size + stride - 1) / stride * runs];
-        AtomicIntegerArray started = new AtomicIntegerArray(size);
-        CountDownLatch left = new CountDownLatch(size);
+        final int samples = (size + stride - 1) / stride;
+        long[] phases = uniform(0, span), late = new long[samples * runs];
+        AtomicIntegerArray started = new AtomicIntegerArray(samples);
+        CountDownLatch left = new CountDownLatch(samples);
+        Runnable empty = () -> {};
         long first = firstDeadline(1200);
         for (int task = 0; task < size; task++) {
-            final int i = task;
-            final long due = first + phases[i];
-            pool.scheduleAtFixedRate(() -> {
-                int k = started.getAndIncrement(i);
-                long d = System.nanoTime() - due - k * span;
-                if (k < runs && i % stride == 0) late[i / stride * runs + k] = d;
+            final int sample = task / stride;
+            final long due = first + phases[task];
+            pool.scheduleAtFixedRate(task % stride != 0 ? empty : () -> {
+                int k = started.getAndIncrement(sample);
+                if (k < runs) late[sample * runs + k] = System.nanoTime() - due - k * span;
                 if (k == runs - 1) left.countDown();
             }, due - System.nanoTime(), span, NS);
         }
@@ -185,8 +186,8 @@ public class Executor {
         left.await();
         cpu = OS.getProcessCpuTime() - cpu;
         double total = 0;
-        for (int i = 0; i < size; i++) total += started.get(i);
-        figures.put("cpu", cpu / total);
+        for (int i = 0; i < samples; i++) total += started.get(i);
+        figures.put("cpu", cpu / total * samples / size);
         recordLateness(late);
     }
 
