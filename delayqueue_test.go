@@ -302,3 +302,20 @@ func TestMovingAFarTaskLaterLeavesItInItsBucket(t *testing.T) {
 		assert.Equal(t, []queueTake{{1, q.at(time.Hour)}}, q.takes)
 	})
 }
+
+func TestTaskInTheHeapWaitsForEarlierTiesInTheWheel(t *testing.T) {
+	withBareQueue(t, 0, func(t *testing.T, q *bareQueue) {
+		due := instant(4) << shiftOf(2) // where a bucket of every level up to its own starts
+		q.smallHeap = 0
+		for seq := range uint64(3 * sliceLen) {
+			q.offer(&Task{due: due, seq: seq}, 0)
+		}
+		q.heap.push(&Task{due: due, seq: 3 * sliceLen})
+
+		first := q.peek(due)
+		for ; first == nil; first = q.peek(due) {
+			require.LessOrEqual(t, q.next(), due)
+		}
+		assert.Zero(t, first.seq)
+	})
+}

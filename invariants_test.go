@@ -203,7 +203,7 @@ func (q *delayQueue) checkCrew(busy int) error {
 		switch {
 		case w == q.leader || w.called || slices.Index(q.followers, w) != i:
 			return errors.New("crew: a follower is on the books twice")
-		case w == q.timed, w.retireAt == never && w.timer.Stop():
+		case w == q.timed, q.idleTimeout == 0 && w.timer.Stop():
 			return errors.New("crew: a follower's timer is for its idle timeout and nothing else")
 		case w.retireAt <= now:
 			return fmt.Errorf("crew: at %d a follower should have retired at %d", now, w.retireAt)

@@ -79,6 +79,8 @@ const (
 type modelSetup struct {
 	uses     [modelFeatures]bool
 	unit     time.Duration // many delays are small multiples of it, so that they tie
+	tame     bool          // and nearly all of them are
+	favorite int           // an option that most tasks get
 	hooks    int
 	defaults modelChoice
 	groups   []*modelGroupTwin
@@ -114,7 +116,7 @@ func (r *modelRig) drawDelay() time.Duration {
 	switch n := r.dice.IntN(100); {
 	case n < 10:
 		return 0
-	case n < 55:
+	case n < 55, r.tame && r.chance(90):
 		return r.unit * time.Duration(1+r.dice.IntN(6))
 	case n < 70 && len(r.m.tasks) > 0:
 		return min(oneOfThese(r, r.m.tasks...).due-r.m.now, forever-1) + nudge
@@ -167,8 +169,11 @@ func (r *modelRig) drawPolicy() Policy { return Policy{r.chance(50), r.chance(40
 // drawOptions adds to the defaults a few options for a task of kind k.
 func (r *modelRig) drawOptions(k kind) modelChoice {
 	c := modelChoice{modelOptions: r.defaults.modelOptions, hasOnMissed: r.defaults.hasOnMissed}
-	for range oneOfThese(r, 0, 0, 1, 2, 4, 6) {
-		r.drawOption(&c, k)
+	if r.chance(60) {
+		r.drawOption(&c, k, r.favorite)
+	}
+	for range oneOfThese(r, 0, 0, 0, 1, 2, 5) {
+		r.drawOption(&c, k, r.dice.IntN(modelOptionKinds))
 	}
 	if k == triggered && !c.hasOnMissed {
 		c.onMissed = Coalesce
@@ -176,7 +181,10 @@ func (r *modelRig) drawOptions(k kind) modelChoice {
 	return c
 }
 
-func (r *modelRig) drawOption(c *modelChoice, k kind) {
+const modelOptionKinds = 14
+
+// drawOption adds option number n or, if the program or the task has no use for that, perhaps another.
+func (r *modelRig) drawOption(c *modelChoice, k kind, n int) {
 	add := func(option TaskOption) { c.list = append(c.list, option) }
 	// fits lets through, now and then, an option that does not.
 	fits := func(least kind) bool {
@@ -184,7 +192,7 @@ func (r *modelRig) drawOption(c *modelChoice, k kind) {
 		c.invalid = c.invalid || wrong
 		return k >= least || wrong
 	}
-	switch n := r.dice.IntN(14); {
+	switch {
 	case n == 0:
 		c.name = oneOfThese(r, "a", "b", "")
 		add(Name(c.name))

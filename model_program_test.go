@@ -94,6 +94,7 @@ func newModelRig(t *rapid.T, uses [modelFeatures]bool, salt uint64) *modelRig {
 	r.uses, r.dice = uses, rand.New(&r.source)
 	r.reseed(salt, [2]uint64{})
 	r.unit = oneOfThese(r, 1, time.Microsecond, ms, time.Second, laneLife, laneLife, min(oneOfThese(r, boundaryDelays...), 1<<56))
+	r.tame, r.favorite = r.chance(50), r.dice.IntN(modelOptionKinds)
 	r.m = model{workers: oneOfThese(r, 1, 1, 2, 3, 8), jitter: r.jitterOf, object: r.failf}
 	for range 3 {
 		g := new(modelGroupTwin)
@@ -253,7 +254,7 @@ func (r *modelRig) stepReset() {
 
 func (r *modelRig) stepPauseOrResume() {
 	w := r.drawTwin()
-	if i := slices.IndexFunc(r.live, func(w *modelTwin) bool { return w.paused }); i >= 0 && r.chance(40) {
+	if i := slices.IndexFunc(r.live, func(w *modelTwin) bool { return w.paused || w.retrying }); i >= 0 && r.chance(50) {
 		w = r.live[i]
 	}
 	if w != nil && w.paused == r.chance(90) {
@@ -372,6 +373,10 @@ func (r *modelRig) stepShutdown() {
 }
 
 func (r *modelRig) drain() {
+	flushes := slices.ContainsFunc(r.m.tasks, func(t *modelTask) bool { return t.onShutdown == flush })
+	if flushes && len(r.m.tasks)+len(r.m.kept) >= sliceLen {
+		return // workers would take the first slice's tasks before the rest are flushed
+	}
 	ctx, deadline := r.drawPatience()
 	r.note("Shutdown, until %v", deadline)
 	var err error

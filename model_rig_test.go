@@ -423,11 +423,6 @@ func (r *modelRig) compareCall(c *heldCall) {
 		r.failf("task %d: Run.Missed is %d, and in the model %+v", w.id, run.Missed, w.run.missed)
 	}
 	agree(r, w.id, "its context's value", c.ctx.Value(modelValueKey{}), w.value)
-	deadline := forever
-	if at, ok := c.ctx.Deadline(); ok {
-		deadline = at.Sub(r.start)
-	}
-	agree(r, w.id, "its context's deadline", deadline, w.deadline())
 }
 
 func (r *modelRig) compareTask(w *modelTwin) {
@@ -452,6 +447,11 @@ func (r *modelRig) inspect(w *modelTwin) {
 	agree(r, w.id, "IsPeriodic", w.handle.IsPeriodic(), w.periodic())
 	agree(r, w.id, "Value", w.handle.Value(modelValueKey{}), w.value)
 	if w.held != nil {
+		deadline := forever
+		if at, ok := w.held.ctx.Deadline(); ok {
+			deadline = at.Sub(r.start)
+		}
+		agree(r, w.id, "its context's deadline", deadline, w.deadline())
 		agree(r, w.id, "whether its context is done", modelClosed(w.held.ctx.Done()), r.m.contextCause(w.modelTask) != 0)
 	}
 }
