@@ -21,7 +21,7 @@ type claim struct {
 
 	completed   atomic.Bool // the slot must not run again
 	recorded    atomic.Bool // the database knows how the claim ended
-	interrupted atomic.Bool // the last attempt failed after it was canceled
+	interrupted atomic.Bool // the last attempt was canceled
 	lost        atomic.Bool // the lease ran short, or went to another replica
 }
 
@@ -56,13 +56,19 @@ func (j *Job) claimAndRun(slot time.Time) error {
 	}
 	c.hold(task, sent)
 
-	if task.State() != scheduler.Canceled && !c.interrupted.Load() {
+	// After a shutdown the scheduler retries nothing, so a failure proves nothing
+	// final. Ask only now, since the shutdown may come just as an attempt returns.
+	shutdown := j.s.IsShutdown()
+	if task.State() != scheduler.Canceled && !c.interrupted.Load() && !shutdown {
 		c.completed.Store(true)
 	}
-	if c.lost.Load() {
+	switch {
+	case c.lost.Load():
 		j.report(fmt.Errorf("slot %v: %w", slot, ErrLeaseLost))
-	} else if task.State() == scheduler.Canceled {
+	case task.State() == scheduler.Canceled:
 		j.stop(task.Err()) // or this replica would claim the slot again at once
+	case shutdown:
+		j.stop(errShutdown)
 	}
 	return nil
 }
@@ -77,11 +83,10 @@ func (c *claim) attempt(ctx context.Context) error {
 	if c.completed.Load() {
 		return nil // a decorator failed after fn had succeeded, and the lease is gone
 	}
+	defer func() { c.interrupted.Store(errors.Is(ctx.Err(), context.Canceled)) }()
 	err := c.job.fn(ctx)
-	failed := err != nil && err != scheduler.ErrFinished //nolint:errorlint // the scheduler compares with ==
-	c.interrupted.Store(failed && errors.Is(ctx.Err(), context.Canceled))
-	if !failed || c.job.s.IsShutdown() && !c.interrupted.Load() {
-		// No retry follows. Record that here, where Shutdown waits for it.
+	if err == nil || err == scheduler.ErrFinished { //nolint:errorlint // the scheduler compares with ==
+		// Record the success here, where Shutdown waits for it.
 		c.completed.Store(true)
 		c.record()
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -44,6 +45,18 @@ func newDatabase(t *testing.T) *database {
 	db := &database{t: t, url: pgtest.URL(t)}
 	db.pool = db.connect()
 	return db
+}
+
+// inBubble runs test in virtual time, from midnight UTC. The database's clock
+// stays real. Such tests are not parallel: package net shares a host's lookup
+// among concurrent callers, and a channel must not cross the bubble's wall.
+func inBubble(t *testing.T, test func(*testing.T, *database)) {
+	url := pgtest.URL(t)
+	synctest.Test(t, func(t *testing.T) {
+		db := &database{t: t, url: url}
+		db.pool = db.connect()
+		test(t, db)
+	})
 }
 
 func (db *database) connect(configure ...func(*pgxpool.Config)) *pgxpool.Pool {
@@ -168,6 +181,13 @@ func (r *replica) schedule(trigger scheduler.Trigger, opts ...scheduler.TaskOpti
 		receive(r.t, job.Done())
 	})
 	return job, calls
+}
+
+// beginShutdown is Shutdown without the wait.
+func (r *replica) beginShutdown() {
+	ended, cancel := context.WithCancel(r.t.Context())
+	cancel()
+	_ = r.s.Shutdown(ended)
 }
 
 func (r *replica) awaitFailure(target error) {

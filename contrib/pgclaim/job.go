@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,13 +24,15 @@ type Job struct {
 	s       *scheduler.Scheduler
 	name    string
 	lease   time.Duration
+	trigger scheduler.Trigger
 	zone    *time.Location // of the trigger's slots
+	started time.Time
 	fn      scheduler.Func
-	runOpts []scheduler.TaskOption // for claimed slots
-	ownOpts []scheduler.TaskOption // for the ticker and for reports
 
-	latest atomic.Pointer[time.Time] // the last slot to fall due here
-	wake   chan struct{}             // signals a new latest; closed when the trigger has no more
+	runOpts, reportOpts []scheduler.TaskOption
+
+	position atomic.Pointer[position] // by this replica's clock
+	wake     chan struct{}            // signals a new position
 
 	stopped, canceled context.Context // stopped derives from canceled
 	stop, cancel      context.CancelCauseFunc
@@ -47,8 +50,8 @@ func (j *Job) Cancel() { j.cancel(scheduler.ErrCanceled) }
 // Done is closed once the job has ended and holds no run or connection.
 func (j *Job) Done() <-chan struct{} { return j.done }
 
-// Wait waits for Done, or returns ctx's error. It returns nil if the trigger's
-// last slot has been run, by any replica, and otherwise why the job ended: an
+// Wait waits for Done, or returns ctx's error. It returns nil if the trigger has
+// no slot left for any replica to run, and otherwise why the job ended: an
 // error that matches [scheduler.ErrCanceled], or the trigger's failure.
 func (j *Job) Wait(ctx context.Context) error {
 	select {
@@ -70,7 +73,11 @@ func (j *Job) timeout() time.Duration { return j.lease / 3 }
 // database or for another replica, is done by serve, on no worker.
 func (j *Job) tick(ctx context.Context) error {
 	run, _ := scheduler.RunInfo(ctx)
-	j.latest.Store(&run.Scheduled)
+	next, err := ask(j.trigger, run.Scheduled)
+	if err != nil {
+		next = run.Scheduled // not the last slot: the ticker is about to fail for the same reason
+	}
+	j.position.Store(&position{run.Scheduled, next})
 	select {
 	case j.wake <- struct{}{}:
 	default:
@@ -81,7 +88,7 @@ func (j *Job) tick(ctx context.Context) error {
 // serve is the job's goroutine.
 func (j *Job) serve(ticker *scheduler.Task) {
 	var watcher sync.WaitGroup
-	watcher.Go(func() { j.watch(ticker) })
+	watcher.Go(func() { j.stop(ticker.Wait(j.stopped)) })
 	j.err = j.loop()
 	j.Cancel()
 	ticker.Stop()
@@ -89,86 +96,77 @@ func (j *Job) serve(ticker *scheduler.Task) {
 	close(j.done)
 }
 
-// watch passes on the end of the ticker and of the scheduler.
-func (j *Job) watch(ticker *scheduler.Task) {
-	if err := ticker.Wait(j.stopped); err != nil {
-		j.stop(err)
-		return
-	}
-	close(j.wake)
-	select {
-	case <-j.s.Done():
-		j.stop(errShutdown)
-	case <-j.stopped.Done():
-	}
-}
-
 var errShutdown = fmt.Errorf("%w: %w", scheduler.ErrCanceled, scheduler.ErrShutdown)
 
-// loop takes a step at the start, in case a claimant died earlier, then at
-// each slot and whenever a step asks for another.
+// loop takes a step at the start, at each slot and whenever a step asks for
+// another. When idle it takes one each lease, so that it sees any claim by the
+// time that claim's lease ends.
 func (j *Job) loop() error {
-	wake := j.wake
 	for j.stopped.Err() == nil {
-		wait, err := j.step()
-		if err != nil {
+		p := j.position.Load()
+		wait, err := j.step(p.slot)
+		switch {
+		case err != nil:
 			wait = j.beat()
 			if j.stopped.Err() == nil {
 				j.report(err)
 			}
-		}
-		var again <-chan time.Time
-		if wait != idle {
-			again = time.After(wait)
-		} else if wake == nil {
+		case wait == idle && p.next.IsZero():
 			return nil
+		case wait == idle:
+			wait = j.lease
 		}
 		select {
-		case _, more := <-wake:
-			if !more {
-				wake = nil
-			}
-		case <-again:
+		case <-j.wake:
+		case <-time.After(wait):
 		case <-j.stopped.Done():
 		}
 	}
 	return context.Cause(j.stopped)
 }
 
-// idle is the wait of a step that leaves nothing to do before the next slot.
+// idle is the wait of a step that found no slot open or held.
 const idle time.Duration = -1
 
 // step reads the name's row and goes for the slot that is open, if any. It
 // returns how long to wait before the next step.
-func (j *Job) step() (time.Duration, error) {
-	latest := j.latest.Load()
+func (j *Job) step(latest time.Time) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(j.stopped, j.timeout())
 	defer cancel()
 	r, err := readRow(ctx, j.claimer.Pool, j.name)
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("read claim: %w", err)
+	case r.slot.IsZero(), r.unclaimed && r.slot.After(j.started):
+		return 0, register(ctx, j.claimer.Pool, j.name, slices.MinFunc([]time.Time{j.started, r.now}, time.Time.Compare))
 	case r.leaseUntil != nil && r.leaseUntil.After(r.now):
 		return min(r.leaseUntil.Sub(r.now), j.beat()), nil
 	case r.leaseUntil != nil && r.slot.After(time.Now()):
 		return j.beat(), nil // abandoned, but not yet due by this replica's clock
 	case r.leaseUntil != nil:
 		return 0, j.claimAndRun(r.slot.In(j.zone)) // abandoned: it goes before any later slot
-	case latest == nil || !latest.After(r.slot):
+	case !latest.After(r.slot):
 		return idle, nil
 	case latest.Sub(r.now) > maxSkew:
 		return 0, fmt.Errorf("slot %v is %v ahead of the database's clock", latest, latest.Sub(r.now).Round(time.Second))
 	default:
-		return 0, j.claimAndRun(*latest)
+		return 0, j.claimAndRun(latest)
 	}
 }
 
 // report gives err to the scheduler's error handler, as the failure of a task,
-// or to the log if the scheduler takes no more tasks.
+// or to the log if the scheduler refuses or cancels that task.
 func (j *Job) report(err error) {
 	err = fmt.Errorf("pgclaim %q: %w", j.name, err)
-	task, refused := j.s.Submit(func(context.Context) error { return err }, j.ownOpts...)
-	if refused != nil || task.State() == scheduler.Canceled {
-		slog.Error("pgclaim failed", "task", j.name, "error", err)
+	log := func() { slog.Error("pgclaim failed", "task", j.name, "error", err) }
+	task, refused := j.s.Submit(func(context.Context) error { return err }, j.reportOpts...)
+	if refused != nil {
+		log()
+		return
 	}
+	go func() {
+		if <-task.Done(); task.State() == scheduler.Canceled {
+			log()
+		}
+	}()
 }

@@ -6,6 +6,7 @@
 //
 //   - A slot runs once without crashes, and at least once with them: if the
 //     claimant dies, is canceled or loses its lease, a replica runs the slot again.
+//     A replica that starts takes up the latest slot, if that has yet to run.
 //   - Runs of one name do not overlap, provided that the function returns soon
 //     after its context ends. Slots that pass during a run give one run after it.
 //   - Nothing runs unclaimed. A failure to reach the database goes to the
@@ -56,6 +57,8 @@ type Claimer struct {
 
 // ScheduleOn runs fn at each slot of trigger that this replica claims under
 // name. It does not wait for the database. Blank space around name is ignored.
+// If the trigger's latest past slot has not run, it is claimed at once, unless
+// it passed before any replica had scheduled name.
 //
 // A claimed slot is a one-shot task of s, whose Run.Scheduled is the slot, also
 // when it is taken over. So opts are those of a one-shot, such as Retry and
@@ -65,36 +68,47 @@ type Claimer struct {
 // A bad argument gives an error that wraps [scheduler.ErrInvalid].
 func (c *Claimer) ScheduleOn(s *scheduler.Scheduler, name string, trigger scheduler.Trigger, fn scheduler.Func, opts ...scheduler.TaskOption) (*Job, error) {
 	name = strings.TrimSpace(name)
-	if err := c.validate(s, name, fn, opts); err != nil {
+	if err := c.validate(s, name, trigger, fn, opts); err != nil {
 		return nil, err
 	}
+	ownOpts := slices.Concat(opts, []scheduler.TaskOption{scheduler.Name("pgclaim:" + name), scheduler.Retry(nil)})
 	j := &Job{
 		claimer: c,
 		s:       s,
 		name:    name,
 		lease:   cmp.Or(c.Lease, defaultLease),
+		trigger: trigger,
+		started: time.Now().Round(0),
 		fn:      fn,
 		// Jitter delays the claim, and so not the run as well.
 		runOpts: slices.Concat([]scheduler.TaskOption{scheduler.Name(name)}, opts,
 			[]scheduler.TaskOption{scheduler.Jitter(0), scheduler.DropOnShutdown()}),
-		ownOpts: slices.Concat(opts,
-			[]scheduler.TaskOption{scheduler.Name("pgclaim:" + name), scheduler.Retry(nil)}),
+		reportOpts: slices.Concat(ownOpts, []scheduler.TaskOption{
+			scheduler.Jitter(0), scheduler.CancelWith(context.Background()), scheduler.FlushOnShutdown(),
+		}),
 		wake: make(chan struct{}, 1),
 		done: make(chan struct{}),
 	}
-	ticker, err := s.ScheduleOn(trigger, j.tick, slices.Concat(j.ownOpts,
-		[]scheduler.TaskOption{scheduler.ContinueOnError(), scheduler.DropOnShutdown()})...)
+	ticker, err := s.ScheduleOn(endless{trigger}, j.tick, append(ownOpts, scheduler.ContinueOnError(),
+		scheduler.MaxRuns(0), scheduler.OnMissed(scheduler.Coalesce), scheduler.DropOnShutdown())...)
 	if err != nil {
 		return nil, err
 	}
-	j.zone = trigger.Next(time.Now()).Location()
+	// Look back only now, so that no slot falls between this and the ticker's first.
+	p, err := locate(trigger, time.Now().Round(0))
+	if err != nil {
+		ticker.Stop()
+		return nil, fmt.Errorf("pgclaim: %w: %w", scheduler.ErrInvalid, err)
+	}
+	j.position.CompareAndSwap(nil, &p)
+	j.zone = cmp.Or(p.next, p.slot).Location()
 	j.canceled, j.cancel = context.WithCancelCause(context.Background())
 	j.stopped, j.stop = context.WithCancelCause(j.canceled)
 	go j.serve(ticker)
 	return j, nil
 }
 
-func (c *Claimer) validate(s *scheduler.Scheduler, name string, fn scheduler.Func, opts []scheduler.TaskOption) error {
+func (c *Claimer) validate(s *scheduler.Scheduler, name string, trigger scheduler.Trigger, fn scheduler.Func, opts []scheduler.TaskOption) error {
 	var problem string
 	switch {
 	case c.Pool == nil:
@@ -103,6 +117,8 @@ func (c *Claimer) validate(s *scheduler.Scheduler, name string, fn scheduler.Fun
 		problem = fmt.Sprintf("Lease is %v, under %v", c.Lease, minLease)
 	case s == nil:
 		problem = "scheduler is nil"
+	case trigger == nil:
+		problem = "trigger is nil"
 	case fn == nil:
 		problem = "fn is nil"
 	case name == "":

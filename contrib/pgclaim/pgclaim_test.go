@@ -3,6 +3,8 @@ package pgclaim
 import (
 	"context"
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -37,10 +39,21 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		"1001 bytes":       func(a *args) { a.name = strings.Repeat("x", 1001) },
 		`"a\x00b"`:         func(a *args) { a.name = "a\x00b" },
 		`"\xff"`:           func(a *args) { a.name = "\xff" },
-		"trigger":          func(a *args) { a.trigger = nil },
-		"fn is nil":        func(a *args) { a.fn = nil },
-		"option":           func(a *args) { a.opt = nil },
-		"MaxRuns":          func(a *args) { a.opt = scheduler.MaxRuns(3) },
+		"trigger is nil":   func(a *args) { a.trigger = nil },
+		"does not advance": func(a *args) { a.trigger = scheduler.Every(0) },
+		"has no slot":      func(a *args) { a.trigger = onceAt(time.Time{}) },
+		"only the future": func(a *args) {
+			start := time.Now()
+			a.trigger = triggerFunc(func(after time.Time) time.Time {
+				if after.Before(start) {
+					panic("only the future")
+				}
+				return never.Next(after)
+			})
+		},
+		"fn is nil": func(a *args) { a.fn = nil },
+		"option":    func(a *args) { a.opt = nil },
+		"MaxRuns":   func(a *args) { a.opt = scheduler.MaxRuns(3) },
 	} {
 		a := args{&Claimer{Pool: new(pgxpool.Pool)}, s, "job", often, func(context.Context) error { return nil }, scheduler.Timeout(time.Hour)}
 		spoil(&a)
@@ -50,6 +63,18 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	assert.Empty(t, s.Tasks())
+}
+
+func TestReadmeSnippetIsInTheExample(t *testing.T) {
+	readme, err := os.ReadFile("README.md")
+	require.NoError(t, err)
+	example, err := os.ReadFile("example_test.go")
+	require.NoError(t, err)
+	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(readme, -1)
+	require.NotEmpty(t, snippets)
+	for _, snippet := range snippets {
+		assert.Contains(t, strings.ReplaceAll(string(example), "\n\t", "\n"), string(snippet[1]))
+	}
 }
 
 func TestBlankSpaceAroundANameIsIgnored(t *testing.T) {
@@ -278,16 +303,11 @@ func TestFullSchedulerHandsTheSlotBack(t *testing.T) {
 	})
 }
 
-// Tests in a bubble are not parallel: package net shares a host's lookup among
-// concurrent callers, and a channel must not cross the bubble's wall.
-
 func TestRunIsCanceledAtTheFirstRenewalAfterAnotherTookItsClaim(t *testing.T) {
-	db := newDatabase(t)
-	synctest.Test(t, func(t *testing.T) {
-		r := (&database{t: t, url: db.url}).replica(longLease)
+	inBubble(t, func(t *testing.T, db *database) {
+		r := db.replica(longLease)
 		job, calls := r.schedule(scheduler.Every(30 * time.Second))
 		run := receive(t, calls)
-		db := &database{t: t, pool: r.Pool}
 		db.exec(`UPDATE scheduler_claims SET token = 'other'`)
 		theirs := db.row().leaseUntil
 
@@ -309,16 +329,18 @@ func TestClockFarAheadClaimsNothing(t *testing.T) {
 		assert.ErrorContains(t, receive(t, r.failures), "ahead of the database's clock")
 		assert.Empty(t, calls)
 	})
-	assert.Zero(t, db.row().slot)
+	row := db.row()
+	assert.Nil(t, row.leaseUntil)
+	assert.True(t, row.slot.Before(row.now), "the row rules out slots still to come")
 }
 
 func TestClockBehindLeavesAnAbandonedSlotUntilItIsDue(t *testing.T) {
-	db := newDatabase(t)
-	db.abandon(past, 0)
+	url := newDatabase(t).url
 	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Until(past.Add(-time.Hour)))
-		db := &database{t: t, url: db.url}
+		time.Sleep(time.Until(past.Add(-time.Hour))) // before any pool, whose timers would make this slow
+		db := &database{t: t, url: url}
 		db.pool = db.connect()
+		db.abandon(past, 0)
 		_, calls := db.replica(longLease).schedule(never)
 		time.Sleep(time.Hour - time.Second)
 		r := db.row()
@@ -329,9 +351,7 @@ func TestClockBehindLeavesAnAbandonedSlotUntilItIsDue(t *testing.T) {
 }
 
 func TestJobEndsOnceTheLastSlotHasRun(t *testing.T) {
-	url := newDatabase(t).url
-	synctest.Test(t, func(t *testing.T) {
-		db := &database{t: t, url: url}
+	inBubble(t, func(t *testing.T, db *database) {
 		once := onceAt(time.Now().Add(time.Second))
 		var runs atomic.Int32
 		var jobs []*Job
@@ -348,17 +368,67 @@ func TestJobEndsOnceTheLastSlotHasRun(t *testing.T) {
 	})
 }
 
-func TestCloseEndsAJobThatWaitsForItsLastSlot(t *testing.T) {
-	db := newDatabase(t)
-	db.abandon(past, longLease)
-	synctest.Test(t, func(t *testing.T) {
-		r := (&database{t: t, url: db.url}).replica(longLease)
-		job, _ := r.schedule(onceAt(time.Now().Add(time.Second)))
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		defer cancel()
-		assert.ErrorIs(t, job.Wait(ctx), context.DeadlineExceeded)
-		require.NoError(t, r.s.Close())
-		assert.ErrorIs(t, wait(t, job), scheduler.ErrShutdown)
+func TestEndingAJobThatWaitsForItsLastSlot(t *testing.T) {
+	for end, want := range map[string]error{"CancelWith": errBoom, "Shutdown": scheduler.ErrShutdown, "Close": scheduler.ErrShutdown} {
+		t.Run(end, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, db *database) {
+				db.abandon(past, longLease)
+				r := db.replica(longLease)
+				_, err := r.s.Schedule(time.Hour, func(context.Context) error { return nil }) // delays termination
+				require.NoError(t, err)
+				ctx, cancel := context.WithCancelCause(t.Context())
+				defer cancel(nil)
+				job, _ := r.schedule(onceAt(time.Now().Add(time.Second)), scheduler.CancelWith(ctx), scheduler.FlushOnShutdown())
+				minute, stop := context.WithTimeout(t.Context(), time.Minute)
+				defer stop()
+				assert.ErrorIs(t, job.Wait(minute), context.DeadlineExceeded)
+
+				map[string]func(){
+					"CancelWith": func() { cancel(errBoom) },
+					"Shutdown":   r.beginShutdown,
+					"Close":      func() { r.s.Close() },
+				}[end]()
+				assert.ErrorIs(t, wait(t, job), scheduler.ErrCanceled)
+				assert.ErrorIs(t, wait(t, job), want)
+			})
+		})
+	}
+}
+
+func TestSchedulersDefaultsDropNoSlot(t *testing.T) {
+	for name, option := range map[string]scheduler.TaskOption{"MaxRuns": scheduler.MaxRuns(1), "Skip": scheduler.OnMissed(scheduler.Skip)} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, db *database) {
+				start := time.Now()
+				r := db.replica(longLease, scheduler.WithTaskDefaults(option))
+				_, calls := r.schedule(daily)
+				_, err := r.s.Submit(func(context.Context) error { time.Sleep(2*day + time.Hour); return nil })
+				require.NoError(t, err)
+				time.Sleep(2*day + time.Hour)
+				for _, slot := range []time.Time{start.Add(2 * day), start.Add(3 * day)} {
+					run := receive(t, calls)
+					assert.Equal(t, slot.UTC(), run.Scheduled.UTC())
+					run.result <- nil
+					time.Sleep(day)
+				}
+			})
+		})
+	}
+}
+
+func TestTriggerThatBreaksEndsTheJob(t *testing.T) {
+	inBubble(t, func(t *testing.T, db *database) {
+		slot := time.Now().Add(time.Second)
+		r := db.replica(longLease)
+		job, err := r.ScheduleOn(r.s, "job", triggerFunc(func(after time.Time) time.Time {
+			if !after.Before(slot) {
+				panic(errBoom)
+			}
+			return slot
+		}), func(context.Context) error { return nil })
+		require.NoError(t, err)
+		assert.ErrorIs(t, wait(t, job), errBoom)
+		assert.Len(t, r.failures, 1)
 	})
 }
 
@@ -373,11 +443,7 @@ func TestEndingAJob(t *testing.T) {
 		"Cancel":      {func(_ *replica, j *Job, _ context.CancelFunc) { j.Cancel() }, true},
 		"CancelWith":  {func(_ *replica, _ *Job, cancel context.CancelFunc) { cancel() }, true},
 		"ShutdownNow": {func(r *replica, _ *Job, _ context.CancelFunc) { r.s.ShutdownNow() }, true},
-		"Shutdown": {func(r *replica, _ *Job, _ context.CancelFunc) {
-			ended, cancel := context.WithCancel(r.t.Context())
-			cancel()
-			_ = r.s.Shutdown(ended) // without waiting
-		}, false},
+		"Shutdown":    {func(r *replica, _ *Job, _ context.CancelFunc) { r.beginShutdown() }, false},
 	}
 	for name, e := range endings {
 		for _, phase := range []string{"waiting", "running", "retrying"} {
@@ -460,9 +526,9 @@ func TestFunctionDoesNotStartAfterStop(t *testing.T) {
 	assert.Empty(t, r.failures)
 }
 
-func TestShutdownReturnsOnlyAfterTheSlotIsRecorded(t *testing.T) {
+func TestShutdownReturnsOnlyAfterASuccessIsRecorded(t *testing.T) {
 	t.Parallel()
-	for _, result := range []error{nil, scheduler.ErrFinished, errBoom} {
+	for _, result := range []error{nil, scheduler.ErrFinished} {
 		db := newDatabase(t)
 		recorded := make(chan bool, 1)
 		r := db.replica(longLease, scheduler.WithDecorateTask(func(task *scheduler.Task, next scheduler.Func) scheduler.Func {

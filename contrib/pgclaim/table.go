@@ -3,6 +3,7 @@ package pgclaim
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -21,8 +22,13 @@ CREATE TABLE IF NOT EXISTS scheduler_claims (
 )`
 
 const readSQL = `
-SELECT slot_ns, lease_until, clock_timestamp()
+SELECT slot_ns, token IS NOT DISTINCT FROM '', lease_until, clock_timestamp()
 FROM (VALUES (1)) AS always LEFT JOIN scheduler_claims ON name = $1`
+
+const registerSQL = `
+INSERT INTO scheduler_claims AS c (name, slot_ns, token) VALUES ($1, $2, '')
+ON CONFLICT (name) DO UPDATE SET slot_ns = excluded.slot_ns
+WHERE c.token = '' AND c.slot_ns > excluded.slot_ns`
 
 const claimSQL = `
 INSERT INTO scheduler_claims AS c (name, slot_ns, token, lease_until)
@@ -44,7 +50,8 @@ const (
 
 // A row is the state of one name.
 type row struct {
-	slot       time.Time  // the last one claimed; zero if there is none
+	slot       time.Time  // the last one claimed; zero if there is no row
+	unclaimed  bool       // there was no claim yet, and slot is when the name was first scheduled
 	leaseUntil *time.Time // nil unless slot is yet to be completed
 	now        time.Time  // the database's clock
 }
@@ -54,7 +61,7 @@ type row struct {
 func readRow(ctx context.Context, db *pgxpool.Pool, name string) (row, error) {
 	var r row
 	var slot *int64
-	read := func() error { return db.QueryRow(ctx, readSQL, name).Scan(&slot, &r.leaseUntil, &r.now) }
+	read := func() error { return db.QueryRow(ctx, readSQL, name).Scan(&slot, &r.unclaimed, &r.leaseUntil, &r.now) }
 	err := read()
 	if hasCode(err, undefinedTable) {
 		if _, err = db.Exec(ctx, createSQL); err == nil {
@@ -65,6 +72,16 @@ func readRow(ctx context.Context, db *pgxpool.Pool, name string) (row, error) {
 		r.slot = time.Unix(0, *slot)
 	}
 	return r, err
+}
+
+// register notes since when a name is scheduled, so that a replica which starts
+// just after its first slot knows that slot to be owed. The earliest time wins.
+func register(ctx context.Context, db *pgxpool.Pool, name string, since time.Time) error {
+	_, err := db.Exec(ctx, registerSQL, name, since.UnixNano())
+	if err != nil && !hasCode(err, serializationFailure) {
+		return fmt.Errorf("register name: %w", err)
+	}
+	return nil
 }
 
 // claimSlot wins a slot that is later than the last completed one, or the same
