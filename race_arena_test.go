@@ -353,16 +353,15 @@ func (a *arena) settle() {
 			a.awaitEntrant(e)
 		}
 	}
-	if a.cutShort {
-		for _, e := range a.far {
-			e.stop((*Task).Stop)
-		}
-		<-a.Done() // the last task to end must bring this about
-	} else {
-		a.checkPool()
+	for _, e := range a.far {
+		e.stop((*Task).Stop)
 	}
-	a.SetPolicy(Policy{CancelDelayedOnShutdown: true})
-	assert.NoError(a.t, a.Shutdown(context.Background()))
+	if !a.cutShort {
+		a.checkPool()
+		a.SetPolicy(Policy{}) // lets every run that is still owed happen
+		assert.NoError(a.t, a.Shutdown(context.Background()))
+	}
+	<-a.Done()
 	a.endGroup(nil)
 }
 

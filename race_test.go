@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -101,12 +102,21 @@ func TestBooksBalanceWhenAnyTwoCallsRace(t *testing.T) {
 }
 
 func TestBooksBalanceWhenCallsRaceAmongThousandsOfTasks(t *testing.T) {
-	const turns = 12
+	const turns = 10
+	// Enough that some of it lands while a sweep has let go of the lock.
+	churn := raceMove{"churn", func(a *arena, _ int) {
+		for range 40 {
+			a.far[rand.N(len(a.far))].reset(10*time.Minute + rand.N(time.Hour))
+			a.forceLanes()
+			a.enterLate()
+			runtime.Gosched()
+		}
+	}}
 	atEachProcs(t, func(t *testing.T) {
 		setting := raceSetting{lanes: coinFlip(), retiring: coinFlip(), far: smallWheel + 500}
-		playRace(t, setting, turns, raceMoves...)
+		playRace(t, setting, turns, append([]raceMove{churn}, raceMoves...)...)
 		ending := raceEndings[rand.N(len(raceEndings))].after(rand.N(turns))
-		playRace(t, setting, turns, append([]raceMove{ending}, raceMoves...)...)
+		playRace(t, setting, turns, append([]raceMove{churn, ending}, raceMoves...)...)
 	})
 }
 
