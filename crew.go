@@ -14,7 +14,8 @@ import (
 //
 // Invariant, whenever the lock is free and the queue has a deadline: the leader
 // awaits it or an earlier one, or a worker is on its way to take, or all limit
-// workers are busy. signal restores it.
+// workers are busy. signal restores it. (A task adopted from a lane may bring the
+// next move forward unsignaled; the lanes' own deadline precedes its due time.)
 type crew struct {
 	workers int // goroutines, busy or not
 	limit   int

@@ -133,6 +133,24 @@ func (x *extras) apply(k kind, opts []TaskOption) error {
 	return nil
 }
 
+// configure gives a new task, which cannot share the template, extras of its own.
+func (t *Task) configure(template *extras, when timing, opts []TaskOption, now instant) (*extras, error) {
+	x := t.ownExtras()
+	x.inherit(template)
+	if err := x.apply(when.kind, opts); err != nil {
+		return nil, err
+	}
+	if when.needsPlan() || x.needsPlan() {
+		p := t.ownPlan()
+		p.period, p.wall, p.slot = when.period, when.wall, t.due
+		t.due = p.first(x, now)
+	}
+	if x.cancelWith != nil {
+		x.edit() // to keep its own member
+	}
+	return x, nil
+}
+
 // share makes x a template for one-shots.
 func (x *extras) share() *extras {
 	x.kind, x.shared = oneShot, true

@@ -110,6 +110,9 @@ func (s *Scheduler) applyPolicy(t *Task, now instant) {
 			p.wall.bound = false
 		}
 		if t.due > now {
+			if s.queue.sweeping {
+				s.queue.limit = 0 // until all are flushed, so that they start in order
+			}
 			s.setDue(t, now, now)
 		}
 	}

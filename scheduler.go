@@ -31,12 +31,12 @@ type Scheduler struct {
 	workers    []*worker
 	policy     Policy
 	policyAt   instant // when a shutdown last applied the policy
-	lanes      []lane
+	lanes      []lane  // made when first needed, and used by every laneSet
 	paused     bag
 	blocked    bag // tasks that wait for the run before them to end
 	wall       wallWatch
-	lastGroup  *group // the one that a task with the same CancelWith context can join
-	nextYield  instant
+	lastGroup  *group  // the one that a task with the same CancelWith context can join
+	nextYield  instant // when a sweep may next step aside
 	running    int
 	kept       int // canceled tasks still in the queue
 	expired    int // kept entries that Stats took out, and still counts
@@ -172,28 +172,13 @@ func (s *Scheduler) scheduleTask(t *Task, template *extras, when timing, fn Func
 // calls user code, so the lock must be free.
 func (s *Scheduler) prepare(t *Task, template *extras, when timing, fn Func, opts []TaskOption, now instant) (_ Func, err error) {
 	t.lane, t.due = &s.home, now.add(when.delay)
-	x := t.x.Load()
-	if x == nil && (len(opts) > 0 || template.needsPlan() || template.cancelWith != nil) {
-		x = new(extras)
-		t.x.Store(x)
-	}
-	if x == nil {
-		if x = template; x != &noExtras {
-			t.x.Store(x)
-		}
-	} else {
-		x.inherit(template)
-		if err = x.apply(when.kind, opts); err != nil {
+	x := template
+	if t.x.Load() != nil || len(opts) > 0 || template.needsPlan() || template.cancelWith != nil {
+		if x, err = t.configure(template, when, opts, now); err != nil {
 			return nil, err
 		}
-		if when.needsPlan() || x.needsPlan() {
-			p := t.ownPlan()
-			p.period, p.wall, p.slot = when.period, when.wall, t.due
-			t.due = p.first(x, now)
-		}
-		if x.cancelWith != nil {
-			x.edit() // to keep its own member
-		}
+	} else if template != &noExtras {
+		t.x.Store(template)
 	}
 	if s.hooks != nil {
 		if fn, err = s.decorate(t, fn); err != nil {

@@ -34,6 +34,9 @@ func (s *Scheduler) sweep(begin func() bool, visit func(*Task)) {
 		}
 	}
 	q.sweeping = false
+	if s.phase.Load() == draining {
+		q.setLimit(s.size) // a flush may have held the workers back
+	}
 	if s.IsShutdown() {
 		s.tryTerminate()
 	}
@@ -59,7 +62,7 @@ func (s *Scheduler) yield() {
 // gather lists the tasks. Those that move while it works leave a trail.
 func (s *Scheduler) gather() [2][]*Task {
 	q := &s.queue
-	n := q.len() + s.paused.len + s.blocked.len + s.running
+	n := s.unfinished() + s.kept
 	q.unlock()
 	var trail []*Task
 	tasks := make([]*Task, 0, n+n/8)

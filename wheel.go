@@ -31,7 +31,7 @@ type hole struct {
 
 const (
 	wheelSlots  = 64
-	finestShift = 16 // the finest buckets are 2^16 ns wide: about 66 µs
+	finestShift = 15 // the finest buckets are 2^15 ns wide: about 33 µs
 	levelShift  = 5  // each level is 32 times coarser, so an open bucket fits the level below
 	wheelLevels = (63-finestShift-2)/levelShift + 1
 
