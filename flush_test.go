@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -189,4 +190,20 @@ func TestFlushOrDropWhicheverIsGivenLastWins(t *testing.T) {
 		f.drainWithin(t, ms)
 		assert.Equal(t, []State{Canceled, Succeeded, Canceled}, pluck(tasks, (*Task).State))
 	}, WithTaskDefaults(DropOnShutdown()))
+}
+
+func TestFlushOnShutdownRunsManyTasksInSchedulingOrder(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		var got record[int]
+		var want []int
+		for id := range 50 * sliceLen {
+			want = append(want, id)
+			must(f.Schedule(time.Hour+time.Duration(id%97)*time.Minute, func(context.Context) error {
+				got.add(id)
+				return nil
+			}, FlushOnShutdown()))
+		}
+		require.NoError(t, f.Shutdown(t.Context()))
+		assert.True(t, slices.Equal(want, got.all()))
+	})
 }
