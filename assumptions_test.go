@@ -18,7 +18,7 @@ import (
 
 type nilPanic struct{}
 
-func (nilPanic) Next(time.Time) time.Time { panic(nil) } //nolint:govet // the point of the test
+func (nilPanic) Next(time.Time) time.Time { panic(nil) }
 
 func TestCoalescedRunIsNotEarlyAfterATinyStepBack(t *testing.T) {
 	bubble(t, 1, func(t *testing.T, f *fixture) {
@@ -49,11 +49,8 @@ func TestDeadlineIsTheSameAtEveryCall(t *testing.T) {
 
 func TestDefaultHandlerSurvivesANilPointerInAnError(t *testing.T) {
 	for _, failure := range []error{(*fs.PathError)(nil), (*PanicError)(nil)} {
-		s := must(New(1))
-		task := must(s.Submit(func(context.Context) error { return failure }))
-		<-task.Done()
-		assert.Equal(t, Failed, task.State())
-		require.NoError(t, s.Close())
+		lines := defaultLog(t, func(s *Scheduler) { must(s.Submit(func(context.Context) error { return failure })) })
+		assert.Equal(t, []loggedFailure{{Level: "ERROR", Error: "<nil>", Final: true}}, lines)
 	}
 }
 

@@ -38,7 +38,7 @@ func sideBySide(b *testing.B, run func(*testing.B, starter)) {
 			s, err := scheduler.New(runtime.GOMAXPROCS(0))
 			require.NoError(b, err)
 			b.Cleanup(func() { require.NoError(b, s.Close()) })
-			task := func(context.Context) error { fn(); return nil }
+			task := scheduler.Func(func(context.Context) error { fn(); return nil })
 			return func(d time.Duration) timer {
 				t, err := s.Schedule(d, task)
 				if err != nil {

@@ -93,10 +93,10 @@ func TestEveryGoSnippetOfTheManualCompiles(t *testing.T) {
 }
 
 func TestEveryTestThatTheManualNamesExists(t *testing.T) {
-	tests := readFiles(t, "*_test.go", "cron/*_test.go")
+	tests := regexp.MustCompile(`func Test\w+`).FindAllString(readFiles(t, "*_test.go", "cron/*_test.go"), -1)
 	names := regexp.MustCompile(`\bTest[A-Z]\w+`).FindAllString(readFiles(t, "*.md", "docs/*.md"), -1)
 	require.NotEmpty(t, names)
 	for _, name := range names {
-		assert.True(t, strings.Contains(tests, "func "+name+"("), name)
+		assert.Contains(t, tests, "func "+name)
 	}
 }

@@ -198,7 +198,7 @@ func TestGivingWayToACancelWithContextIsNoFailure(t *testing.T) {
 func TestPanicWithNilStillFailsTheTask(t *testing.T) {
 	t.Setenv("GODEBUG", "panicnil=1")
 	inBubble(t, func(t *testing.T, k *sdk) {
-		task := must(k.scheduler().Submit(func(context.Context) error { panic(nil) })) //nolint:govet // the point of the test
+		task := must(k.scheduler().Submit(func(context.Context) error { panic(nil) }))
 		<-task.Done()
 		assert.Equal(t, scheduler.Failed, task.State())
 	})
