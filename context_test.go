@@ -500,3 +500,35 @@ func TestRunSeesTheEndOfItsCancelWithContextAtOnce(t *testing.T) {
 		assert.ErrorIs(t, seen, ErrCanceled)
 	})
 }
+
+// A hookedContext calls onStop when a registration is taken off it.
+type hookedContext struct {
+	context.Context
+	onStop func()
+}
+
+func (*hookedContext) Value(any) any { return nil } // hides the standard context within
+
+func (c *hookedContext) AfterFunc(func()) func() bool {
+	return func() bool {
+		c.onStop()
+		return true
+	}
+}
+
+func TestContextOfARunThatIsOverKeepsItsDeadlineAndWhyItEnded(t *testing.T) {
+	for takes, want := range map[time.Duration]error{3 * ms: context.Canceled, 7 * ms: context.DeadlineExceeded} {
+		bubble(t, 1, func(t *testing.T, f *fixture) {
+			var kept context.Context
+			must(f.Schedule(10*ms, func(ctx context.Context) error {
+				kept = ctx
+				return sleeps(takes)(ctx)
+			}, Timeout(5*ms)))
+			advance(time.Second)
+			deadline, ok := kept.Deadline()
+			assert.True(t, ok)
+			assert.Equal(t, 15*ms, deadline.Sub(f.start))
+			assert.Equal(t, want, kept.Err())
+		})
+	}
+}

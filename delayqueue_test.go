@@ -319,3 +319,36 @@ func TestTaskInTheHeapWaitsForEarlierTiesInTheWheel(t *testing.T) {
 		assert.Zero(t, first.seq)
 	})
 }
+
+func TestDenseDeadlinesShareAWakeUpThatIsPutOffByABoundedGap(t *testing.T) {
+	withBareQueue(t, 1, func(t *testing.T, q *bareQueue) {
+		q.put(0)
+		q.locked(func(now instant) { q.wokeAt, q.taken = now, 1_000_000 }) // as after a real timer
+		q.put(1, 2, maxGap+1)
+		advance(time.Minute)
+		assert.Equal(t, []queueTake{{2, q.at(maxGap)}, {3, q.at(maxGap)}, {4, q.at(maxGap + 2*gapPerTask)}}, q.takes[1:])
+	})
+}
+
+func TestBacklogStaysOutOfTheHeap(t *testing.T) {
+	withBareQueue(t, 0, func(t *testing.T, q *bareQueue) {
+		for range 4 * q.heapRoom(0) {
+			q.put(0)
+			advance(ms)
+		}
+		assert.Len(t, q.heap, q.heapRoom(0))
+	})
+}
+
+func TestWaitingForTheLockGivesAFreshTime(t *testing.T) {
+	withBareQueue(t, 0, func(t *testing.T, q *bareQueue) {
+		var got instant
+		for try := 0; got == 0 && try < 10_000; try++ { // until the lock was still held
+			q.mu.Lock()
+			go q.mu.Unlock()
+			got = q.lockAt(0)
+			q.mu.Unlock()
+		}
+		assert.Equal(t, q.start, got)
+	})
+}

@@ -106,3 +106,14 @@ func TestHeapOfSteadySizeDoesNotAllocate(t *testing.T) {
 		}))
 	}
 }
+
+func TestHeapThatShrinksLeavesRoomToGrow(t *testing.T) {
+	var h taskHeap
+	for i := range 2 * minHeapCap {
+		h.push(&Task{due: instant(i)})
+	}
+	for peak := cap(h); cap(h) == peak; {
+		h.remove(h[0].task)
+	}
+	assert.GreaterOrEqual(t, cap(h), 2*len(h))
+}

@@ -188,3 +188,17 @@ func TestShutdownNowLeavesNoInvokeWaiting(t *testing.T) {
 		assert.Equal(t, time.Second, f.elapsed())
 	})
 }
+
+func TestCancelingInvokedFunctionsFreesNoWorkerForThoseThatWait(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		slowToStop := &hookedContext{t.Context(), func() { time.Sleep(ms) }}
+		futures := []*Future[int]{
+			must(Call(f.Scheduler, 0, yields(1, untilCanceled))),
+			must(Call(f.Scheduler, 0, yields(2, nop), CancelWith(slowToStop))),
+			must(Call(f.Scheduler, 0, yields(3, nop))),
+		}
+		synctest.Wait()
+		cancelAndWait(futures)
+		assert.Equal(t, Stats{Workers: 1, Accepted: 3, Canceled: 3, Runs: 1}, f.Stats())
+	})
+}

@@ -183,3 +183,14 @@ func TestJitterWithCoalesceStillGivesOneRunAfterASuspend(t *testing.T) {
 		}
 	})
 }
+
+func TestJitterOfAStalledRunHidesNoSlotThatItsOverrunDrops(t *testing.T) {
+	for range jitterSamples {
+		bubble(t, 1, func(t *testing.T, f *fixture) {
+			must(f.Submit(sleeps(105 * ms)))
+			task, log := viaRate.launch(f, 10*ms, atFirst(sleeps(15*ms)), Jitter(10*ms), OnMissed(Coalesce), MaxRuns(2))
+			<-task.Done()
+			require.Equal(t, millis(100, 120), log.slots())
+		})
+	}
+}

@@ -525,3 +525,33 @@ func TestKeyedGivesMemoryBackAfterAPeak(t *testing.T) {
 		assert.True(t, k.Stop(wide{keys - 1}), "a live key survives the shrinking")
 	})
 }
+
+func TestKeyedSetEarlierKeepsARetryThatIsDueAtTheSameTime(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		k, log := f.logKeyed(atFirst(fail), retryEvery(10*ms))
+		require.NoError(t, k.Set("a", 0))
+		advance(4 * ms)
+		require.NoError(t, k.SetEarlier("a", 6*ms))
+		advance(time.Second)
+		assert.Equal(t, []int{1, 2}, log.attempts())
+	})
+}
+
+func TestKeyedCostsNoMoreAfterAPeakThanBefore(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		occupyWorker(f, time.Second)
+		k := must(NewKeyed(f.Scheduler, func(context.Context, int) error { return nil }))
+		setAndStop := func(keys int) {
+			for key := range keys {
+				require.NoError(t, k.Set(key, time.Hour))
+			}
+			for key := range keys {
+				k.Stop(key)
+			}
+		}
+		before, _ := costPerCall(400, func(int) { setAndStop(1) })
+		setAndStop(2000)
+		after, _ := costPerCall(400, func(int) { setAndStop(1) })
+		assert.Equal(t, before, after)
+	})
+}

@@ -251,3 +251,32 @@ func TestStopThatRacesWithTheDrainingOfLanesIsCountedOnce(t *testing.T) {
 		assert.Equal(t, Stats{Workers: 2, Accepted: n, Canceled: n / 2, Runs: n / 2}, f.Stats())
 	})
 }
+
+func TestLanesStayClosedDuringASweep(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		f.sweep(func() bool {
+			f.openLanes(f.queue.clock.now())
+			assert.Nil(t, f.queue.lanes.Load())
+			return false
+		}, nil)
+	})
+}
+
+func TestLaneThatOpenedAgainRefusesACallThatSawItsEarlierFloor(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		f.forceLanes()
+		earlier := f.queue.lanes.Load()
+		advance(laneLife)
+		f.forceLanes()
+		assert.False(t, earlier.offer(&Task{due: earlier.floor}, nop))
+	})
+}
+
+func TestDrainedLaneKeepsNoPages(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		l := laneTask(t, f, time.Hour, nop).lane
+		advance(laneLife)
+		assert.Zero(t, cap(l.tasks.pages))
+		assert.Empty(t, l.spare)
+	})
+}

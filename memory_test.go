@@ -225,3 +225,13 @@ func TestMemoryReturnsAfterAPeak(t *testing.T) {
 		})
 	}
 }
+
+func TestFinishedTaskLetsGoOfItsTrigger(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		trigger := new(nextFunc(Every(time.Hour).Next))
+		task, pointer := must(f.ScheduleOn(trigger, nop)), weak.Make(trigger)
+		task.Stop()
+		assert.Zero(t, countAlive(pointer))
+		runtime.KeepAlive(task)
+	})
+}

@@ -270,3 +270,11 @@ func TestExponentialBackoffDoublesUpToItsLimitAndShortensByAtMostHalf(t *testing
 		})
 	}
 }
+
+func TestExponentialBackoffWithBadArgumentsNeverRetriesWhenCalledDirectly(t *testing.T) {
+	for _, backoff := range []Backoff{ExponentialBackoff(0, ms, ms), ExponentialBackoff(3, -1, ms), ExponentialBackoff(3, ms, 0)} {
+		delay, retry := backoff(1, errBoom)
+		assert.Zero(t, delay)
+		assert.False(t, retry)
+	}
+}

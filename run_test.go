@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -170,4 +171,23 @@ func TestRunMovedIntoItsPredecessorIsDueWhenThatReturns(t *testing.T) {
 		advance(time.Minute)
 		assert.Equal(t, [][]time.Duration{atSeconds(0, 0, 0), atSeconds(1, 10, 10)}, times.all())
 	})
+}
+
+func TestGoroutinesThatAskARunForDoneAtOnceGetTheSameChannel(t *testing.T) {
+	runs, task := make([]run, 1<<16), new(Task)
+	for i := range runs {
+		runs[i].task = task
+	}
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() { // one that is behind has less to do, and catches up
+			for i := range runs {
+				if done := runs[i].Done(); done != runs[i].Done() {
+					assert.Fail(t, "Done gave two channels")
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
 }

@@ -360,3 +360,56 @@ func TestPeriodicTaskIsNotQueuedAgainAfterAStopOrShutdownAsItsRunReturns(t *test
 		})
 	}
 }
+
+func TestTerminationLeavesNoTimerRunning(t *testing.T) {
+	for name, end := range waysToEnd {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, 3, func(t *testing.T, f *fixture) {
+				scheduleMany(f, 3, 0, sleeps(ms))
+				must(f.ScheduleOn(Every(time.Hour), nop))
+				advance(time.Second)
+				f.queue.mu.Lock()
+				timers := append(pluck(f.workers, func(w *worker) *time.Timer { return w.timer }), f.wall.timer)
+				f.queue.mu.Unlock()
+				require.Len(t, timers, 4, "a leader, two followers and the wall clock's watch")
+
+				require.NoError(t, end(f.Scheduler))
+				assert.Equal(t, make([]bool, 4), pluck(timers, (*time.Timer).Stop))
+			}, WithIdleTimeout(time.Minute))
+		})
+	}
+}
+
+func TestDoneStaysOpenUntilIdleWorkersHaveExited(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		must(f.Submit(nop))
+		synctest.Wait()
+		f.queue.mu.Lock() // the worker cannot exit without it
+		f.phase.Store(draining)
+		f.tryTerminate()
+		assert.False(t, hasClosed(f.Done()))
+		f.queue.unlock()
+		synctest.Wait()
+		assert.True(t, hasClosed(f.Done()))
+	})
+}
+
+func TestResetAfterShutdownCanAskForNowInARunThatOutlastsItsPeriod(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		task := must(f.ScheduleAtFixedRate(0, time.Second, untilCanceled))
+		advance(time.Minute)
+		startDrain(f)
+		assert.False(t, task.Reset(1))
+		assert.True(t, task.Reset(0))
+	}, lenientPolicy)
+}
+
+func TestShutdownNowLeavesNoKeptEntryPendingWhileARunGoesOn(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		occupyWorker(f, time.Minute)
+		must(f.Submit(nop)).Stop()
+		require.Equal(t, 1, f.Stats().Pending)
+		f.ShutdownNow()
+		assert.Zero(t, f.Stats().Pending)
+	}, WithPolicy(Policy{KeepCanceled: true}))
+}

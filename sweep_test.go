@@ -265,3 +265,65 @@ func TestPurgeCountsEachEntryOnceWhileOthersAreStopped(t *testing.T) {
 		assertSameTasks(t, live, f.Tasks())
 	}, WithPolicy(Policy{KeepCanceled: true}))
 }
+
+func TestTasksMissesNoTaskOfABucketThatShrinksMeanwhile(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		stopped, live := deal(scheduleMany(f, sweepCrowd, time.Hour, nop), 4)
+		var got []*Task
+		whileSweeping(t, f, sync.OnceFunc(func() {
+			for _, task := range stopped {
+				task.Stop()
+			}
+		}), func() { got = f.Tasks() })
+		assertSameTasks(t, live, slices.DeleteFunc(got, func(task *Task) bool { return task.State() == Canceled }))
+	})
+}
+
+func TestDoneStaysOpenUntilAShutdownHasDroppedEveryKeptEntry(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		must(f.Schedule(time.Minute, nop)) // the first that the sweep meets
+		for _, task := range scheduleMany(f, sweepCrowd, time.Hour, nop) {
+			task.Stop()
+		}
+		whileSweeping(t, f, func() {
+			if hasClosed(f.Done()) {
+				assert.Zero(t, f.Stats().Pending)
+			}
+		}, func() { f.ShutdownNow() })
+	}, WithPolicy(Policy{KeepCanceled: true}))
+}
+
+func TestResumeSavesNoTaskFromTheSweepOfAShutdown(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		tasks := scheduleMany(f, sweepCrowd, time.Hour, nop)
+		for _, task := range tasks {
+			task.Pause()
+		}
+		whileSweeping(t, f, func() {
+			if f.IsShutdown() {
+				assert.False(t, tasks[sweepCrowd/2].Resume())
+			}
+		}, func() {
+			ended, cancel := context.WithCancel(t.Context())
+			cancel()
+			_ = f.Shutdown(ended) // nil or not, as the workers are quick to exit
+		})
+		assert.Equal(t, map[State]int{Canceled: sweepCrowd}, tallyStates(tasks))
+	})
+}
+
+func TestSweepCallsAContextOnlyOnceItHoldsNoLock(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		var wasFree record[bool]
+		must(f.Schedule(time.Minute, nop, CancelWith(&hookedContext{t.Context(), func() {
+			free := f.sweepMu.TryLock()
+			if wasFree.add(free); free {
+				f.sweepMu.Unlock()
+			}
+		}})))
+		scheduleMany(f, 2*sliceLen, time.Hour, nop)
+		require.NoError(t, f.Close())
+		advance(0)
+		assert.Equal(t, []bool{true}, wasFree.all())
+	})
+}

@@ -366,3 +366,12 @@ func TestTasksListsTheRunningAndThenTheWaitingInDueOrder(t *testing.T) {
 		assertSameTasks(t, append(append([]*Task{running}, waiting[1:]...), last), f.Tasks())
 	}, WithPolicy(Policy{KeepCanceled: true}))
 }
+
+func TestStopAmongVeryManyWakesTheTasksWaiters(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		task := scheduleMany(f, 2*smallWheel, time.Hour, nop)[smallWheel]
+		done := task.Done()
+		assert.True(t, task.Stop())
+		assert.True(t, hasClosed(done))
+	})
+}

@@ -234,3 +234,17 @@ func TestTriggersLastSlotIsStillRetried(t *testing.T) {
 		assert.Equal(t, millis(10, 11), log.starts.all())
 	})
 }
+
+func TestRunAfterASlowTriggerKnowsWhenItStarted(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		must(f.ScheduleOn(nextFunc(func(after time.Time) time.Time {
+			if f.elapsed() == 10*ms {
+				time.Sleep(5 * ms)
+			}
+			return Every(10 * ms).Next(after)
+		}), nop, OnMissed(CatchUp)))
+		_, log := viaSchedule.launch(f, 10*ms, nop)
+		advance(15 * ms)
+		assert.Equal(t, millis(5), log.lateness())
+	})
+}

@@ -374,3 +374,28 @@ func TestWallClockStepDuringASlowTriggerIsNotLost(t *testing.T) {
 		log.assertPrompt(t, inMinutes(60, 70))
 	})
 }
+
+func TestWallClockStepLongAfterAResumeIsCaughtUpInFull(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		task, log := viaTrigger.launch(f, 30*time.Minute, nop, OnMissed(CatchUp))
+		task.Pause()
+		advance(40 * time.Minute)
+		task.Resume()
+		advance(5 * time.Minute)
+		f.stepWall(2 * time.Hour)
+		advance(time.Minute)
+		assert.Equal(t, inMinutes(30, 60, 90, 120, 150), log.slots())
+	})
+}
+
+func TestWallClockStepLeavesAnOverdueTaskItsPlaceInLine(t *testing.T) {
+	wallMakers.each(t, func(t *testing.T, f *fixture, m maker) {
+		busy := must(f.Submit(untilCanceled))
+		first, _ := m.launch(f, 10*time.Minute, nop)
+		second := must(f.Schedule(11*time.Minute, nop))
+		advance(12 * time.Minute)
+		f.stepWall(time.Second)
+		advance(time.Minute)
+		assertSameTasks(t, []*Task{busy, first, second}, f.Tasks())
+	})
+}

@@ -234,3 +234,18 @@ func TestIdlePoolDoesNotPoll(t *testing.T) {
 		}, WithIdleTimeout(timeout))
 	}
 }
+
+func TestLastWorkerIsNotReplacedWhileATaskWaits(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		onlyWorker := func() *worker {
+			f.queue.mu.Lock()
+			defer f.queue.mu.Unlock()
+			require.Len(t, f.workers, 1)
+			return f.workers[0]
+		}
+		must(f.ScheduleAtFixedRate(time.Minute, time.Minute, nop))
+		first := onlyWorker()
+		advance(time.Hour)
+		assert.Same(t, first, onlyWorker())
+	}, WithIdleTimeout(time.Second))
+}
