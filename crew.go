@@ -193,9 +193,6 @@ func (c *crew) arrive(w *waiter, now instant) {
 		i := slices.Index(c.followers, w)
 		c.followers = slices.Delete(c.followers, i, i+1)
 	}
-	if w == c.timed && now >= c.leaderAt {
-		c.timed = nil // its timer may be spent
-	}
 }
 
 // A doorbell wakes one worker. It points to nothing else, since the runtime may

@@ -207,3 +207,18 @@ func TestFlushOnShutdownRunsManyTasksInSchedulingOrder(t *testing.T) {
 		assert.True(t, slices.Equal(want, got.all()))
 	})
 }
+
+func TestJitterThatAFlushCutShortHidesNoMissedSlot(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		var missed record[int]
+		must(f.ScheduleAtFixedRate(0, time.Second, func(ctx context.Context) error {
+			run, _ := RunInfo(ctx)
+			missed.add(run.Missed)
+			return nil
+		}, Jitter(forever/2), OnMissed(Coalesce), FlushOnShutdown()))
+		must(f.Submit(sleeps(10 * time.Second)))
+		advance(3 * time.Second)
+		require.NoError(t, f.Shutdown(t.Context()))
+		assert.Equal(t, []int{10}, missed.all(), "the slots of the stall")
+	})
+}

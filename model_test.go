@@ -712,6 +712,7 @@ func (m *model) shutDown() {
 func (m *model) applyPolicy(t *modelTask) {
 	switch {
 	case t.onShutdown == flush && !t.paused:
+		t.shift = max(t.shift-max(t.due-m.now, 0), 0)
 		t.flushed, t.due = true, min(t.due, m.now)
 	case t.paused, t.onShutdown == drop, t.due == forever,
 		t.periodic() && !m.policy.ContinuePeriodicAfterShutdown,

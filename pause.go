@@ -39,7 +39,6 @@ func (t *Task) Resume() bool {
 		if p.wall != nil { // the watch may not have seen a step yet
 			_, a := s.queue.clock.sync()
 			s.retime(t, a, now)
-			s.wall.queuedBy(a)
 		}
 		if t.due <= now {
 			t.due, p.shift, p.resumed = now, 0, now

@@ -113,6 +113,7 @@ func (s *Scheduler) applyPolicy(t *Task, now instant) {
 			if s.queue.sweeping {
 				s.queue.limit = 0 // until all are flushed, so that they start in order
 			}
+			p.shift = max(p.shift-(t.due-now), 0)
 			s.setDue(t, now, now)
 		}
 	}

@@ -48,7 +48,7 @@ type runDetail struct {
 type cancelable struct {
 	context.Context
 	cancel    context.CancelCauseFunc
-	stopTimer context.CancelFunc // of the deadline; cancel implies it
+	stopTimer context.CancelFunc // if there is a deadline: a cheaper cancel, without a cause
 }
 
 // runOver is the inner context of runs that ended without needing their own.
@@ -109,8 +109,13 @@ func (r *run) force() *cancelable {
 func (r *run) cancel(cause error) { r.force().cancel(cause) }
 
 func (r *run) end() {
-	if r.timedOut() || !r.inner.CompareAndSwap(nil, runOver) {
-		r.cancel(nil)
+	if !r.timedOut() && r.inner.CompareAndSwap(nil, runOver) {
+		return
+	}
+	if c := r.force(); c.stopTimer != nil {
+		c.stopTimer()
+	} else {
+		c.cancel(nil)
 	}
 }
 

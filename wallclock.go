@@ -55,7 +55,6 @@ func (s *Scheduler) screenWall(t *Task, w *wallPlan, now instant) stage {
 		return planning // no run: only a worker may ask the trigger for a new slot
 	}
 	t.due = max(a.instant(w.target()), now.add(early))
-	s.wall.queuedBy(a)
 	s.enqueue(t, now)
 	if s.IsShutdown() {
 		s.applyPolicy(t, now)
@@ -104,6 +103,9 @@ func (s *Scheduler) checkWall() {
 	}, func(t *Task) {
 		if t.state == waiting {
 			s.retime(t, a, now)
+		}
+		if s.IsShutdown() { // t may not be due any more
+			s.applyPolicy(t, now)
 		}
 	})
 }

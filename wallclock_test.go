@@ -399,3 +399,16 @@ func TestWallClockStepLeavesAnOverdueTaskItsPlaceInLine(t *testing.T) {
 		assertSameTasks(t, []*Task{busy, first, second}, f.Tasks())
 	})
 }
+
+func TestWallClockStepBackThatTheWatchSeesDoesNotHoldUpShutdown(t *testing.T) {
+	bubble(t, 1, func(t *testing.T, f *fixture) {
+		must(f.Submit(sleeps(2 * time.Minute)))
+		task, _ := viaAt.launch(f, ms, nop)
+		advance(5 * ms)
+		startDrain(f)
+		f.stepWall(-time.Hour)
+		<-f.Done()
+		assertEndedByShutdown(t, task)
+		assert.Equal(t, 2*time.Minute, f.elapsed())
+	}, strictPolicy)
+}

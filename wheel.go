@@ -160,7 +160,7 @@ func (w *wheel) survey() (urgent *bucket) {
 		b := &l.buckets[(from+bits.TrailingZeros64(bits.RotateLeft64(l.occupied, -from)))%wheelSlots]
 		opens := b.start - 1<<shift
 		w.floor, w.opens = min(w.floor, b.start), min(w.opens, opens)
-		if opens <= w.cursor && (urgent == nil || b.start < urgent.start) {
+		if opens <= w.cursor && urgent == nil { // a finer one starts no later
 			urgent = b
 		}
 	}
