@@ -65,7 +65,7 @@ func (c *clock) sync() (time.Time, *anchor) {
 
 // stepSince returns how far the wall clock jumped forward between old and a.
 func (a *anchor) stepSince(old *anchor) time.Duration {
-	return a.wall.Round(0).Sub(old.time(a.at))
+	return time.Duration(a.wall.UnixNano()-old.wall.UnixNano()) - time.Duration(a.at-old.at)
 }
 
 func (a *anchor) time(i instant) time.Time { return a.wall.Add(time.Duration(i - a.at)) }

@@ -16,10 +16,9 @@ type delayQueue struct {
 	clock clock
 	lanes atomic.Pointer[laneSet]
 	_     [64]byte
-	seq   atomic.Uint64 // the last sequence number given out
-	_     [64]byte
 
 	mu    sync.Mutex
+	seq   uint64 // the last sequence number given out, unless lanes are open
 	heap  taskHeap
 	wheel wheel
 	crew
@@ -81,6 +80,14 @@ func (q *delayQueue) lockAt(now instant) instant {
 	}
 	q.mu.Lock()
 	return q.clock.now()
+}
+
+func (q *delayQueue) nextSeq() uint64 {
+	if set := q.lanes.Load(); set != nil {
+		return set.seq.Add(1)
+	}
+	q.seq++
+	return q.seq
 }
 
 // len counts the tasks in the heap and the wheel.

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,10 @@ type laneSet struct {
 	floor instant // the lanes refuse tasks due earlier
 
 	drained int // lanes before this one are closed and empty; guarded by the queue's lock
+
+	_   [64]byte
+	seq atomic.Uint64 // stands in for the queue's
+	_   [64]byte
 }
 
 type lane struct {
@@ -61,6 +66,7 @@ func (s *Scheduler) openLanes(now instant) {
 		}
 	}
 	set := &laneSet{lanes: s.lanes, opens: now.add(laneLife), floor: now.add(2 * laneLife)}
+	set.seq.Store(s.queue.seq)
 	for i := range set.lanes {
 		l := &set.lanes[i]
 		l.mu.Lock()
@@ -84,7 +90,7 @@ func (set *laneSet) offer(t *Task, fn Func) bool {
 	}
 	open := l.set == set
 	if open {
-		t.lane, t.inLane, t.state, t.fn, t.seq = l, true, waiting, fn, l.s.queue.seq.Add(1)
+		t.lane, t.inLane, t.state, t.fn, t.seq = l, true, waiting, fn, set.seq.Add(1)
 		l.tasks.add(t, &l.spare)
 	}
 	l.mu.Unlock()
@@ -140,6 +146,7 @@ func (q *delayQueue) drainLanes(set *laneSet, now instant) {
 	}
 	l.mu.Unlock()
 	if set.drained == len(set.lanes) {
+		q.seq = set.seq.Load()
 		q.lanes.Store(nil)
 	}
 }

@@ -18,7 +18,7 @@ func (s *Scheduler) admit(t *Task, fn Func, now instant, replaces bool) error {
 		s.stop(t, ErrCanceled)
 		return ErrFull
 	}
-	t.state, t.fn, t.seq = waiting, fn, s.queue.seq.Add(1)
+	t.state, t.fn, t.seq = waiting, fn, s.queue.nextSeq()
 	if p := t.extras().plan; p != nil {
 		p.seq = t.seq
 		if p.wall != nil {
@@ -191,7 +191,7 @@ func (s *Scheduler) commit(t *Task, r *result, now instant) {
 	s.countMissed(p, r.skipped)
 	t.due, t.seq = r.due, p.seq
 	if r.makeUp {
-		t.seq = s.queue.seq.Add(1) // behind all that is due by now
+		t.seq = s.queue.nextSeq() // behind all that is due by now
 	}
 	if p.wall != nil {
 		s.wall.queuedBy(p.wall.anchor)

@@ -76,18 +76,19 @@ func (p *plan) restart(due instant) {
 // begin fills in what r stands for.
 func (p *plan) begin(s *Scheduler, x *extras, r *run) error {
 	if p.retried != nil {
-		r.scheduled, r.detail = p.retried.scheduled, new(p.retried.details())
-		r.detail.retries++
+		d := p.retried.detail()
+		d.retries++
+		d.lead += r.due - p.retried.due
+		r.setDetail(d)
 		return nil
 	}
 	dropped, err := p.coalesce(x, r)
 	s.countMissed(p, dropped)
-	r.scheduled = p.slot
+	d := runDetail{lead: r.due - p.slot, missed: p.missed}
 	if p.wall != nil && !p.wall.moved {
-		r.detail = &runDetail{missed: p.missed, slot: p.wall.claim()}
-	} else if p.missed > 0 {
-		r.detail = &runDetail{missed: p.missed}
+		d.slot = p.wall.claim()
 	}
+	r.setDetail(d)
 	p.missed = 0
 	return err
 }

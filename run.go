@@ -30,17 +30,24 @@ func RunInfo(ctx context.Context) (Run, bool) {
 
 type runKey struct{}
 
-// A run is the context of one attempt. Most functions never ask it for a
-// channel, so the standard context that does the real work is made on demand.
-// All but inner is fixed before user code sees it.
+// A run is the context of one attempt. It is all the garbage that an attempt
+// makes, so what most do without is made on demand.
 type run struct {
-	task                    *Task
-	scheduled, due, started instant
-	detail                  *runDetail // nil for the usual values
-	inner                   atomic.Pointer[cancelable]
+	task         *Task
+	due, started instant
+	more         atomic.Pointer[runExtras]
 }
 
+type runExtras struct {
+	runDetail // fixed before user code sees the run
+
+	// The standard context that does the real work, once someone needs it.
+	inner atomic.Pointer[cancelable]
+}
+
+// A runDetail says how a run differs from a first attempt that is due on its slot.
 type runDetail struct {
+	lead            instant // from its slot to its due time
 	retries, missed int
 	slot            *time.Time // of a wall-clock task, exactly as it was given
 }
@@ -51,26 +58,49 @@ type cancelable struct {
 	stopTimer context.CancelFunc // if there is a deadline: a cheaper cancel, without a cause
 }
 
-// runOver is the inner context of runs that ended without needing their own.
-var runOver = func() *cancelable {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	cancel(nil)
-	return &cancelable{Context: ctx, cancel: cancel}
+// endedContext and endedRun are shared by the runs that ended without needing their own.
+var endedContext, endedRun = func() (*cancelable, *runExtras) {
+	c, x := new(cancelable), new(runExtras)
+	c.Context, c.cancel = context.WithCancelCause(context.Background())
+	c.cancel(nil)
+	x.inner.Store(c)
+	return c, x
 }()
 
 func (r *run) clock() *clock { return &r.task.lane.s.queue.clock }
 
-func (r *run) details() runDetail {
-	if r.detail == nil {
-		return runDetail{}
+func (r *run) extras() *runExtras {
+	if r.more.Load() == nil {
+		r.more.CompareAndSwap(nil, new(runExtras))
 	}
-	return *r.detail
+	return r.more.Load()
+}
+
+// inner returns the inner context, or nil if there is none yet.
+func (r *run) inner() *cancelable {
+	if x := r.more.Load(); x != nil {
+		return x.inner.Load()
+	}
+	return nil
+}
+
+func (r *run) detail() runDetail {
+	if x := r.more.Load(); x != nil {
+		return x.runDetail
+	}
+	return runDetail{}
+}
+
+func (r *run) setDetail(d runDetail) {
+	if d != (runDetail{}) {
+		r.extras().runDetail = d
+	}
 }
 
 func (r *run) info() Run {
 	_, a := r.clock().sync()
-	d := r.details()
-	info := Run{r.task, a.time(r.scheduled), a.time(r.due), a.time(r.started), d.retries + 1, d.missed}
+	d := r.detail()
+	info := Run{r.task, a.time(r.due - d.lead), a.time(r.due), a.time(r.started), d.retries + 1, d.missed}
 	if d.slot != nil {
 		info.Scheduled = *d.slot
 	}
@@ -91,7 +121,8 @@ func (r *run) timedOut() bool {
 
 // force returns the inner context, making it if need be.
 func (r *run) force() *cancelable {
-	if c := r.inner.Load(); c != nil {
+	x := r.extras()
+	if c := x.inner.Load(); c != nil {
 		return c
 	}
 	c := new(cancelable)
@@ -99,17 +130,17 @@ func (r *run) force() *cancelable {
 	if deadline := r.deadline(); deadline != never {
 		c.Context, c.stopTimer = context.WithDeadline(c.Context, r.clock().time(deadline))
 	}
-	if !r.inner.CompareAndSwap(nil, c) {
+	if !x.inner.CompareAndSwap(nil, c) {
 		c.cancel(nil)
 	}
-	return r.inner.Load()
+	return x.inner.Load()
 }
 
 // cancel runs no user code, so the lock may be held.
 func (r *run) cancel(cause error) { r.force().cancel(cause) }
 
 func (r *run) end() {
-	if !r.timedOut() && r.inner.CompareAndSwap(nil, runOver) {
+	if !r.timedOut() && (r.more.CompareAndSwap(nil, endedRun) || r.extras().inner.CompareAndSwap(nil, endedContext)) {
 		return
 	}
 	if c := r.force(); c.stopTimer != nil {
@@ -134,7 +165,7 @@ func (r *run) Deadline() (time.Time, bool) {
 	if deadline == never {
 		return time.Time{}, false
 	}
-	if c := r.force(); c != runOver {
+	if c := r.force(); c != endedContext {
 		return c.Deadline() // converted once, so that every call agrees
 	}
 	return r.clock().base.Add(time.Duration(deadline)), true
@@ -143,10 +174,10 @@ func (r *run) Deadline() (time.Time, bool) {
 func (r *run) Done() <-chan struct{} { return r.force().Done() }
 
 func (r *run) Err() error {
-	if c := r.inner.Load(); c != nil && c.Err() != nil {
+	if c := r.inner(); c != nil && c.Err() != nil {
 		return c.Err()
 	}
-	if r.task.followContext() == nil && !r.timedOut() && r.inner.Load() == nil {
+	if r.task.followContext() == nil && !r.timedOut() && r.inner() == nil {
 		return nil
 	}
 	return r.force().Err()
@@ -158,7 +189,7 @@ func (r *run) Value(key any) any {
 	if key == (runKey{}) {
 		return r
 	}
-	if c := r.inner.Load(); c != nil {
+	if c := r.inner(); c != nil {
 		if v := c.Value(key); v != nil {
 			return v
 		}

@@ -32,6 +32,7 @@ type Scheduler struct {
 	policy     Policy
 	policyAt   instant // when a shutdown last applied the policy
 	lanes      []lane  // made when first needed, and used by every laneSet
+	lastCall   instant // when the last scheduling call to get the lock began
 	paused     bag
 	blocked    bag // tasks that wait for the run before them to end
 	wall       wallWatch
@@ -104,7 +105,13 @@ func (s *Scheduler) Submit(fn Func, opts ...TaskOption) (*Task, error) {
 // accepts the task or returns nil and an error that matches [ErrInvalid],
 // [ErrShutdown] or [ErrFull].
 func (s *Scheduler) Schedule(delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
-	return s.schedule(timing{delay: delay}, fn, opts)
+	if fn == nil || len(opts) > 0 || s.hooks != nil || s.defaults != &noExtras {
+		return s.schedule(timing{delay: delay}, fn, opts)
+	}
+	t := &Task{lane: &s.home} // a plain task, with nothing to prepare
+	now := s.queue.clock.now()
+	t.due = now.add(delay)
+	return s.accept(t, fn, now)
 }
 
 // ScheduleAtFixedRate runs fn after initialDelay and then once every period,
@@ -150,17 +157,22 @@ func (s *Scheduler) scheduleTask(t *Task, template *extras, when timing, fn Func
 	if err != nil {
 		return nil, err
 	}
+	return s.accept(t, fn, now)
+}
+
+// accept admits a prepared task, through a lane if it can.
+func (s *Scheduler) accept(t *Task, fn Func, now instant) (*Task, error) {
 	if set := s.queue.lanes.Load(); set != nil && s.fitsLane(t, now) && set.offer(t, fn) {
 		return t, nil
 	}
 	if !s.queue.mu.TryLock() {
-		seq := s.queue.seq.Load()
 		s.queue.mu.Lock()
-		if s.queue.seq.Load() != seq && s.fitsLane(t, now) { // others are scheduling too
+		if s.lastCall > now && s.fitsLane(t, now) { // another scheduling call got ahead
 			s.openLanes(now)
 		}
 	}
-	err = s.admit(t, fn, now, false)
+	s.lastCall = now
+	err := s.admit(t, fn, now, false)
 	s.queue.unlock()
 	if err != nil {
 		return nil, err

@@ -137,7 +137,7 @@ func (w *worker) take() bool {
 			return false
 		}
 		if w.stage = s.screen(t, now); w.stage != taking {
-			next.task, next.scheduled, next.due, next.started = t, t.due, t.due, now
+			next.task, next.due, next.started = t, t.due, now
 			w.run, w.fn = next, t.fn
 			s.start(t, w)
 			q.unlock()
@@ -209,7 +209,7 @@ func (w *worker) judge() stage {
 		w.end, w.err = canceled, context.Cause(w.run)
 		return taking
 	case x.retry != nil && w.s.phase.Load() != draining:
-		w.backoff, w.retry = x.retry(w.run.details().retries+1, w.err)
+		w.backoff, w.retry = x.retry(w.run.detail().retries+1, w.err)
 	}
 	w.failure = true
 	if !w.retry && (x.kind == oneShot || !x.continueOnError) {
