@@ -71,7 +71,7 @@ func (q *bareQueue) locked(f func(now instant)) {
 func (q *bareQueue) put(delays ...time.Duration) (tasks []*Task) {
 	q.locked(func(now instant) {
 		for _, delay := range delays {
-			t := &Task{due: now.add(delay), seq: q.seq.Add(1)}
+			t := &Task{due: now.add(delay), seq: q.nextSeq()}
 			tasks = append(tasks, t)
 			q.offer(t, now)
 			q.signal(now)
