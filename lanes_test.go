@@ -86,10 +86,10 @@ func TestLanesOpenWhenSchedulingCallsContend(t *testing.T) {
 	for must(f.Schedule(time.Hour, nop)).lane.direct {
 		var wg sync.WaitGroup
 		f.queue.mu.Lock()
-		for range 2 {
-			wg.Go(func() { must(f.Schedule(time.Hour, nop)).Stop() })
-		}
+		wg.Go(func() { must(f.Schedule(time.Hour, nop)).Stop() })
 		runtime.Gosched()
+		require.NotZero(t, f.lastCall)
+		f.lastCall = f.queue.clock.now() + 1 // as if the holder were a later scheduling call
 		f.queue.mu.Unlock()
 		wg.Wait()
 		require.Less(t, f.Stats().Accepted, uint64(100_000), "lanes never opened")
