@@ -163,15 +163,14 @@ func (k *Keyed[K]) update(t *Task, slot, now instant, ifEarlier bool) bool {
 	if t.awaitsRetry() {
 		return ifEarlier && t.due <= slot
 	}
-	x, due := t.extras(), slot
-	if p := x.plan; p == nil {
-		if ifEarlier && t.due <= slot {
-			return true
-		}
-	} else {
-		if ifEarlier && p.slot <= slot {
-			return true
-		}
+	x, was, due := t.extras(), t.due, slot
+	if x.plan != nil {
+		was = x.plan.slot // before jitter
+	}
+	if ifEarlier && was <= slot {
+		return true
+	}
+	if p := x.plan; p != nil {
 		p.restart(slot)
 		if due, _ = p.aim(x, now); ifEarlier {
 			due = min(due, t.due)

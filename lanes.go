@@ -9,8 +9,8 @@ import (
 )
 
 // Lanes let goroutines on several cores schedule and stop timeouts without
-// meeting at the queue's lock. A set of them opens when that lock is contended,
-// and laneLife later a worker drains it into the queue.
+// meeting at the queue's lock. A set of them opens when scheduling calls contend
+// for it, and laneLife later a worker drains it into the queue.
 //
 // A task in a lane is guarded by the lane's lock, and only a stop is done there.
 // Anything else first adopts it into the queue, for good. The queue's lock is

@@ -196,6 +196,11 @@ func (s *Scheduler) commit(t *Task, r *result, now instant) {
 	if p.wall != nil {
 		s.wall.queuedBy(p.wall.anchor)
 	}
+	s.putBack(t, now)
+}
+
+// putBack makes a task that a worker took wait again, subject to any shutdown.
+func (s *Scheduler) putBack(t *Task, now instant) {
 	t.state = waiting
 	s.enqueue(t, now)
 	if s.IsShutdown() {

@@ -58,7 +58,7 @@ func (s *Scheduler) halt(note func(*Task)) {
 		s.dismissWorkers()
 		for _, w := range s.workers {
 			if w.run != nil {
-				w.run.cancel(errCanceledByShutdown)
+				s.interrupt(w.run.task, errCanceledByShutdown)
 				s.stop(w.run.task, errCanceledByShutdown)
 			}
 		}

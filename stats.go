@@ -40,11 +40,11 @@ func (s *Scheduler) Stats() Stats {
 func (s *Scheduler) lag() time.Duration {
 	q := &s.queue
 	now := q.clock.now()
+	defer q.signal(now)
 	for {
 		t := q.peek(now)
 		switch _, floor := q.outside(); {
 		case t == nil && floor > now:
-			q.signal(now)
 			return 0
 		case t == nil:
 		case s.dropKept(t):
@@ -52,7 +52,6 @@ func (s *Scheduler) lag() time.Duration {
 				s.expired++
 			}
 		default:
-			q.signal(now)
 			return time.Duration(now - t.due)
 		}
 		q.signal(now)

@@ -35,13 +35,13 @@ func (w *wallPlan) claim() *time.Time {
 }
 
 func (w *wallPlan) observe(a *anchor) {
-	if a != w.anchor && a.stepSince(w.anchor) > 0 {
+	if a.stepSince(w.anchor) > 0 {
 		w.anchor = a
 	}
 }
 
 func (w *wallPlan) corrected(a *anchor) bool {
-	return w.trigger != nil && a != w.anchor && a.stepSince(w.anchor) < -maxSetback
+	return w.trigger != nil && a.stepSince(w.anchor) < -maxSetback
 }
 
 // screenWall is screen for a wall-clock task.
@@ -55,10 +55,7 @@ func (s *Scheduler) screenWall(t *Task, w *wallPlan, now instant) stage {
 		return planning // no run: only a worker may ask the trigger for a new slot
 	}
 	t.due = max(a.instant(w.target()), now.add(early))
-	s.enqueue(t, now)
-	if s.IsShutdown() {
-		s.applyPolicy(t, now)
-	}
+	s.putBack(t, now)
 	return taking
 }
 
