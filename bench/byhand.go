@@ -13,8 +13,10 @@ type pool struct {
 	wg   sync.WaitGroup
 }
 
-func newPool(workers int) *pool {
-	p := &pool{work: make(chan func(), 1024)}
+func newPool(workers int) *pool { return newPoolFor(workers, 1024) }
+
+func newPoolFor(workers, queued int) *pool {
+	p := &pool{work: make(chan func(), queued)}
 	for range workers {
 		p.wg.Go(func() {
 			for f := range p.work {
@@ -70,45 +72,64 @@ func coalesce(slot, period, now time.Duration) time.Duration {
 }
 
 // A timerMap is a mutex-guarded map of timers by key.
-type timerMap struct {
-	f      func(key int)
+type timerMap[K comparable] struct {
+	f      func(K)
 	mu     sync.Mutex
-	timers map[int]*time.Timer
+	timers map[K]*time.Timer
 }
 
-func newTimerMap(f func(key int)) *timerMap { return &timerMap{f: f, timers: map[int]*time.Timer{}} }
+func newTimerMap[K comparable](f func(K)) *timerMap[K] {
+	return &timerMap[K]{f: f, timers: map[K]*time.Timer{}}
+}
 
-func (m *timerMap) set(key int, delay time.Duration) {
+func (m *timerMap[K]) Set(key K, delay time.Duration) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if timer, ok := m.timers[key]; ok {
-		timer.Reset(delay)
-		return
+	if old := m.timers[key]; old != nil {
+		if old.Reset(delay) {
+			return nil
+		}
+		old.Stop() // it has fired, and its function is waiting for the lock
 	}
-	m.timers[key] = time.AfterFunc(delay, func() {
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
 		m.mu.Lock()
-		delete(m.timers, key)
+		if m.timers[key] == timer {
+			delete(m.timers, key)
+		}
 		m.mu.Unlock()
 		m.f(key)
 	})
+	m.timers[key] = timer
+	return nil
 }
 
-func (m *timerMap) stop(key int) bool {
+func (m *timerMap[K]) Stop(key K) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	timer, ok := m.timers[key]
+	timer := m.timers[key]
+	if timer == nil {
+		return false
+	}
 	delete(m.timers, key)
-	return ok && timer.Stop()
+	return timer.Stop()
+}
+
+func (m *timerMap[K]) Len() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.timers)
 }
 
 // shutDown stops every timer and, to flush, runs its function in place.
-func (m *timerMap) shutDown(flush bool) {
+func (m *timerMap[K]) shutDown(flush bool) {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	for key, timer := range m.timers {
+	timers := m.timers
+	m.timers = nil
+	m.mu.Unlock()
+	for key, timer := range timers {
 		if timer.Stop() && flush {
 			m.f(key)
 		}
 	}
-	m.timers = nil
 }

@@ -2,148 +2,250 @@ package main
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"image/color"
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/plotutil"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 	"gonum.org/v1/plot/vg/vgsvg"
 )
 
-const chartWidth, chartHeight, legendWidth = 720, 291, 112
+const chartWidth = 720
 
-// colors is the Okabe-Ito palette, which colour-blind readers can tell apart, and two more.
-var colors = map[string]color.RGBA{
-	ours: {0, 114, 178, 255}, afterFunc: {213, 94, 0, 255}, pooled: {230, 159, 0, 255},
-	workQueue: {204, 121, 167, 255}, wheel: {0, 158, 115, 255}, "gocron": {86, 180, 233, 255},
-	"go-quartz": {140, 110, 60, 255}, "chrono": {150, 150, 150, 255}, java: {110, 50, 150, 255}, floor: {0, 0, 0, 255},
+// The colours are from the Okabe-Ito palette, which colour-blind readers can tell apart.
+var (
+	blue, skyBlue = color.RGBA{0, 114, 178, 255}, color.RGBA{86, 180, 233, 255}
+	navy          = color.RGBA{0, 45, 80, 255}
+	vermilion     = color.RGBA{213, 94, 0, 255}
+)
+
+// errNoRows says that a chart's rows have not all been measured.
+var errNoRows = errors.New("some of its rows have no results")
+
+// drawCharts writes each chart whose rows have been measured.
+func drawCharts(dir string, res results) (failures error) {
+	for _, c := range []struct {
+		file   string
+		height vg.Length
+		panels func(results) ([]*plot.Plot, error)
+	}{
+		{"service.svg", 400, serviceChart},
+		{"lateness.svg", 290, latenessChart},
+		{"scale.svg", 290, scaleChart},
+	} {
+		panels, err := c.panels(res)
+		if err == nil {
+			err = writeChart(filepath.Join(dir, c.file), c.height, panels)
+		}
+		if err != nil && !errors.Is(err, errNoRows) {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", c.file, err))
+		}
+	}
+	return failures
 }
 
-// drawChart writes the chart of a workload, if it has one.
-func drawChart(dir string, w workload, res results) error {
-	switch w.name {
-	case "scale":
-		return writeChart(filepath.Join(dir, "scale.svg"), w, scalePanels(w, res))
-	case "idle":
-		return writeChart(filepath.Join(dir, "lateness.svg"), w, []panel{latenessPanel(res[rowID(w.name, w.sizes[0])])})
+// serviceChart has a bar for each service workload and number of goroutines.
+func serviceChart(res results) ([]*plot.Plot, error) {
+	const thickness = 13
+	shown := []struct{ workload, label string }{ // from the bottom
+		{"round-trip", "Submit and Wait\nover go and a channel"},
+		{"submit", "Submit in batches\nover go f()"},
+		{"sessions-30s", "Sessions: Keyed.Set\nover a map of timers"},
+		{"pair-30s", "Bare Schedule + Stop\nover time.AfterFunc"},
+		{"request-30s", "Request timeouts with options\nover time.AfterFunc"},
+		{"keepalive-30s", "Keep-alive: Reset\nover Timer.Reset"},
+	}
+	pl := newPanel("Speed beside the same job written with the standard library", "times as fast; beyond the dashed line the scheduler is ahead", "")
+	top := 1.0
+	for i, fill := range []color.Color{skyBlue, blue, navy} {
+		var ratios plotter.Values
+		var figures plotter.XYLabels
+		var at point
+		for y, s := range shown {
+			w := named(s.workload)
+			at = w.points[i]
+			ratio := res.compare(w, at, w.metrics[0], w.sides[1].name).ratio
+			if ratio == 0 {
+				return nil, errNoRows
+			}
+			ratios, top = append(ratios, ratio), max(top, ratio)
+			figures.XYs = append(figures.XYs, plotter.XY{X: ratio, Y: float64(y)})
+			figures.Labels = append(figures.Labels, fmt.Sprintf("%.1f×", ratio))
+		}
+		bars, barsErr := plotter.NewBarChart(ratios, thickness)
+		labels, labelsErr := plotter.NewLabels(figures)
+		if err := errors.Join(barsErr, labelsErr); err != nil {
+			return nil, err
+		}
+		bars.Horizontal, bars.Color, bars.LineStyle.Width, bars.Offset = true, fill, 0, vg.Length(1-i)*(thickness+1)
+		labels.Offset = vg.Point{X: 4, Y: bars.Offset - 3}
+		for k := range labels.TextStyle {
+			labels.TextStyle[k].Font.Variant = "Sans"
+		}
+		pl.Add(bars, labels)
+		pl.Legend.Add(at.heading(), bars)
+	}
+	level, err := plotter.NewLine(plotter.XYs{{X: 1, Y: -0.5}, {X: 1, Y: float64(len(shown)) - 0.5}})
+	if err != nil {
+		return nil, err
+	}
+	level.Color, level.Width, level.Dashes = vermilion, 1.2, []vg.Length{4, 3}
+	pl.Add(level)
+	var names []string
+	for _, s := range shown {
+		names = append(names, s.label)
+	}
+	pl.NominalY(names...)
+	pl.Y.Tick.Label.Font.Size = 11
+	pl.X.Min, pl.X.Max = 0, 1.1*top
+	return []*plot.Plot{pl}, nil
+}
+
+func latenessChart(res results) (panels []*plot.Plot, err error) {
+	for i, shown := range []struct{ row, title string }{
+		{"idle/500", "In an idle process"},
+		{"loaded/500", "Beside a stream of timeouts"},
+		{"periodic/100k", "At a million runs a second"},
+	} {
+		pl := newPanel(shown.title, "lateness", "")
+		err := addLines(pl, i == 0, func(side string) (line plotter.XYs) {
+			samples := res[shown.row].Sides[side]
+			for q := 1; q < curvePoints && samples != nil; q++ {
+				var values []float64
+				for _, s := range samples {
+					values = append(values, s.Curve[q])
+				}
+				line = append(line, plotter.XY{X: max(1, median(values)), Y: 100 * float64(q) / curvePoints})
+			}
+			return line
+		})
+		if err != nil {
+			return nil, err
+		}
+		pl.Y.Min, pl.Y.Max = 0, 100
+		panels = append(panels, pl)
+	}
+	panels[0].Y.Label.Text = "runs that start within that time, %"
+	longest := 1e4
+	for _, pl := range panels {
+		longest = max(longest, pl.X.Max)
+	}
+	for _, pl := range panels {
+		pl.X.Min, pl.X.Max = 1, longest
+		logarithmic(&pl.X, func(micros int) string {
+			names := []string{"1 µs", "", "100 µs", "", "10 ms", "", "1 s"}
+			if longest < 1e5 {
+				names = []string{"1 µs", "10", "100", "1 ms", "10"}
+			}
+			return append(names, "")[min(len(names), int(math.Round(math.Log10(float64(micros)))))]
+		})
+	}
+	return panels, nil
+}
+
+func scaleChart(res results) (panels []*plot.Plot, err error) {
+	w, top := named("pending"), 0.0
+	for i, m := range w.metrics[:3] {
+		pl := newPanel(m.label, "pending tasks", "")
+		err := addLines(pl, i == 0, func(side string) (line plotter.XYs) {
+			for _, p := range w.points {
+				s := res[w.row(p)].summary(side, m)
+				if !s.measured {
+					return nil
+				}
+				line = append(line, plotter.XY{X: float64(p.Size), Y: s.median})
+			}
+			return line
+		})
+		if err != nil {
+			return nil, err
+		}
+		logarithmic(&pl.X, count)
+		panels, top = append(panels, pl), max(top, pl.Y.Max)
+	}
+	for _, pl := range panels {
+		pl.Y.Min, pl.Y.Max = 0, 1.05*top
+	}
+	return panels, nil
+}
+
+// addLines draws our line and that of time.AfterFunc.
+func addLines(pl *plot.Plot, legend bool, points func(side string) plotter.XYs) error {
+	for _, side := range []string{ours, afterFunc} {
+		xys := points(side)
+		if xys == nil {
+			return errNoRows
+		}
+		line, err := plotter.NewLine(xys)
+		if err != nil {
+			return err
+		}
+		line.Color, line.Width = blue, 2.5
+		if side != ours {
+			line.Color, line.Width, line.Dashes = vermilion, 2, []vg.Length{6, 3}
+		}
+		pl.Add(line)
+		if legend {
+			pl.Legend.Add(side, line)
+		}
 	}
 	return nil
 }
 
-// A panel has a logarithmic x axis and a line for each side.
-type panel struct {
-	title, x, y string
-	label       func(x int) string
-	top         float64
-	lines       map[string]plotter.XYs
+func newPanel(title, x, y string) *plot.Plot {
+	pl := plot.New()
+	pl.Title.Text, pl.X.Label.Text, pl.Y.Label.Text = title, x, y
+	for _, style := range []*draw.TextStyle{
+		&pl.Title.TextStyle, &pl.X.Label.TextStyle, &pl.Y.Label.TextStyle, &pl.X.Tick.Label, &pl.Y.Tick.Label, &pl.Legend.TextStyle,
+	} {
+		style.Font.Variant = "Sans"
+	}
+	pl.Title.Padding, pl.Legend.Padding = 8, 3
+	grid := plotter.NewGrid()
+	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 230}, color.Gray{Y: 230}
+	pl.Add(grid)
+	return pl
 }
 
-func scalePanels(w workload, res results) (panels []panel) {
-	top := 0.0
-	for _, m := range w.metrics {
-		p := panel{title: m.label, x: "pending tasks", label: count, lines: map[string]plotter.XYs{}}
-		for _, size := range w.sizes {
-			for _, name := range sideNames(w) {
-				if s := res[rowID(w.name, size)].summary(name, m.key); s.measured {
-					p.lines[name] = append(p.lines[name], plotter.XY{X: float64(size), Y: s.median})
-					top = max(top, s.median)
-				}
+func logarithmic(axis *plot.Axis, label func(int) string) {
+	axis.Scale = plot.LogScale{}
+	axis.Tick.Marker = plot.TickerFunc(func(from, to float64) []plot.Tick {
+		ticks := plot.LogTicks{}.Ticks(from, to)
+		for i, t := range ticks {
+			if !t.IsMinor() {
+				ticks[i].Label = label(int(math.Round(t.Value)))
 			}
 		}
-		panels = append(panels, p)
-	}
-	for i := range panels {
-		panels[i].top = 1.05 * top
-	}
-	return panels
+		return ticks
+	})
 }
 
-func latenessPanel(r row) panel {
-	p := panel{
-		title: "Lateness in an idle process", x: "distance from the deadline, µs", y: "runs within that distance, %",
-		label: strconv.Itoa, top: 100, lines: map[string]plotter.XYs{},
-	}
-	for name, samples := range r.Sides {
-		for i := 1; i < curvePoints; i++ {
-			var values []float64
-			for _, s := range samples {
-				values = append(values, s.Curve[i])
-			}
-			p.lines[name] = append(p.lines[name], plotter.XY{X: max(1, median(values)), Y: 100 * float64(i) / curvePoints})
-		}
-	}
-	return p
-}
-
-// writeChart puts the panels side by side on white, which suits dark pages too, with one legend.
-func writeChart(path string, w workload, panels []panel) error {
-	svg := vgsvg.New(chartWidth, chartHeight)
+// writeChart puts the panels side by side on white, which suits dark pages too, and the legend of
+// the first at their right.
+func writeChart(path string, height vg.Length, panels []*plot.Plot) error {
+	const legendWidth = 108
+	svg := vgsvg.New(chartWidth, height)
 	canvas := draw.New(svg)
 	canvas.SetColor(color.White)
 	canvas.Fill(canvas.Path())
-	legend := plot.NewLegend()
-	legend.Top, legend.Left, legend.Padding = true, true, 4
-	legend.TextStyle.Font.Variant, legend.TextStyle.Font.Size = "Sans", 11
+	legend := panels[0].Legend
+	legend.Top, legend.Left = true, true
+	legend.Draw(draw.Crop(canvas, chartWidth-legendWidth, 0, 0, -36))
+	panels[0].Legend = plot.NewLegend()
 	tiles := draw.Tiles{Rows: 1, Cols: len(panels), PadX: 12, PadTop: 10, PadBottom: 10, PadLeft: 10, PadRight: legendWidth + 12}
-	for i, p := range panels {
-		pl := p.axes()
-		for k, name := range sideNames(w) {
-			if p.lines[name] == nil {
-				continue
-			}
-			line, err := plotter.NewLine(p.lines[name])
-			if err != nil {
-				return err
-			}
-			line.Color, line.Width = colors[name], 1.5
-			switch {
-			case name == ours:
-				line.Width = 3
-			case k > 1:
-				line.Dashes = plotutil.Dashes(1 + k%2)
-			}
-			pl.Add(line)
-			if i == 0 {
-				legend.Add(name, line)
-			}
-		}
-		pl.Y.Min, pl.Y.Max = 0, p.top
+	for i, pl := range panels {
 		pl.Draw(tiles.At(canvas, i, 0))
 	}
-	legend.Draw(draw.Crop(canvas, chartWidth-legendWidth, 0, 0, -30))
 	var b bytes.Buffer
 	if _, err := svg.WriteTo(&b); err != nil {
 		return err
 	}
 	// Readers without this font get one of the same widths.
 	return os.WriteFile(path, bytes.ReplaceAll(b.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif")), 0o644)
-}
-
-func (p panel) axes() *plot.Plot {
-	pl := plot.New()
-	pl.Title.Text, pl.X.Label.Text, pl.Y.Label.Text = p.title, p.x, p.y
-	for _, style := range []*draw.TextStyle{&pl.Title.TextStyle, &pl.X.Label.TextStyle, &pl.Y.Label.TextStyle, &pl.X.Tick.Label, &pl.Y.Tick.Label} {
-		style.Font.Variant = "Sans"
-	}
-	pl.Title.Padding = vg.Points(6)
-	pl.X.Scale = plot.LogScale{}
-	pl.X.Tick.Marker = plot.TickerFunc(func(from, to float64) []plot.Tick {
-		ticks := plot.LogTicks{}.Ticks(from, to)
-		for i, t := range ticks {
-			if !t.IsMinor() {
-				ticks[i].Label = p.label(int(math.Round(t.Value)))
-			}
-		}
-		return ticks
-	})
-	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 225}, color.Gray{Y: 225}
-	pl.Add(grid)
-	return pl
 }

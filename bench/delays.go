@@ -5,13 +5,16 @@ import (
 	"time"
 )
 
-// random is the i-th number in [0, 1) of a fixed sequence (SplitMix64), which the Java program shares.
-func random(i int) float64 {
+// scramble is the i-th number of a fixed random sequence (SplitMix64).
+func scramble(i int) uint64 {
 	z := uint64(i+1) * 0x9e3779b97f4a7c15
 	z = (z ^ z>>30) * 0xbf58476d1ce4e5b9
 	z = (z ^ z>>27) * 0x94d049bb133111eb
-	return float64((z^z>>31)>>11) / (1 << 53)
+	return z ^ z>>31
 }
+
+// random is scramble as a number in [0, 1).
+func random(i int) float64 { return float64(scramble(i)>>11) / (1 << 53) }
 
 // A shape gives the delay of task i of n.
 type shape func(i, n int) time.Duration

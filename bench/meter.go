@@ -13,6 +13,7 @@ import (
 // f left for later: work on other goroutines, and its share of the next garbage collection.
 func (t *trial) cost(name string, f func() int) {
 	payCollector()
+	t.profile()
 	t.excluded = 0
 	allocs, cpu, start := allocations(), cpuTime(), now()
 	ops := float64(f())
@@ -37,8 +38,8 @@ func (t *trial) times(f func()) (n int) {
 // rounds repeats f, a round of Size operations, and returns their number.
 func (t *trial) rounds(f func()) int { return t.Size * t.times(f) }
 
-// each is the cost of one task in repeated rounds of f, under the name "task".
-func (t *trial) each(f func()) { t.cost("task", func() int { return t.rounds(f) }) }
+// each is the cost of one task in repeated rounds of f, under the name "op".
+func (t *trial) each(f func()) { t.cost("op", func() int { return t.rounds(f) }) }
 
 // laps sums the elapsed time of phases that are too short for cost.
 type laps map[string]time.Duration
@@ -112,16 +113,8 @@ func usedBytes() float64 {
 
 const curvePoints = 200
 
-// recordLateness records the distribution of distances from the deadline, so that running early is
-// no better than running late, and the share of runs that were early.
+// recordLateness records the distribution of how late the runs were.
 func (t *trial) recordLateness(late []time.Duration) {
-	early := 0
-	for i, d := range late {
-		if d < 0 {
-			early++
-			late[i] = -d
-		}
-	}
 	slices.Sort(late)
 	t.curve = make([]float64, curvePoints)
 	for i := range t.curve {
@@ -129,7 +122,6 @@ func (t *trial) recordLateness(late []time.Duration) {
 	}
 	t.figures["p50"] = t.curve[curvePoints/2]
 	t.figures["p99"] = t.curve[curvePoints*99/100]
-	t.figures["early"] = 100 * float64(early) / float64(len(late))
 }
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

@@ -1,40 +1,18 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 )
 
-// A section is a table of the report, and a marked part of performance.md.
-type section struct {
-	name   string // in the page's markers
-	group  string // for the -group flag
-	source string // the section of the workloads that it shows
-	layout func([]workload, results) table
-}
+const absent = "–"
 
-var sections = []section{
-	{"targets", "headline", "headline", targetTable},
-	{"headline", "headline", "headline", peerTable},
-	{"scale", "scale", "scale", sizeTable},
-	{"wide", "wide", "wide", sizeTable},
-	{"small", "wide", "small", sizeTable},
-	{"features", "features", "features", sizeTable},
-}
-
-func (s section) pick(all []workload) []workload {
-	return slices.DeleteFunc(slices.Clone(all), func(w workload) bool { return w.section != s.source })
-}
-
-// A table is a header and its rows.
+// A table is a header and its lines.
 type table [][]string
 
 func (t table) print(out io.Writer) {
@@ -47,8 +25,14 @@ func (t table) print(out io.Writer) {
 
 func (t table) markdown() string {
 	var b strings.Builder
+	above := ""
 	for i, cells := range t {
-		fmt.Fprintf(&b, "| %s |\n", strings.Join(cells, " | "))
+		first := cells[0]
+		if first == above {
+			first = ""
+		}
+		above = cells[0]
+		fmt.Fprintf(&b, "| %s | %s |\n", first, strings.Join(cells[1:], " | "))
 		if i == 0 {
 			fmt.Fprintf(&b, "%s|\n", strings.Repeat("|---", len(cells)))
 		}
@@ -56,30 +40,37 @@ func (t table) markdown() string {
 	return b.String()
 }
 
-// add appends a row, and leaves out its title if the rows above have the same.
-func (t *table) add(title string, cells ...string) {
-	for _, above := range slices.Backward(*t) {
-		if above[0] != "" {
-			if above[0] == title {
-				title = ""
-			}
-			break
+func listTable(picked []selection) table {
+	t := table{{"Workload", "Points", "Sides", "What it does"}}
+	for _, s := range picked {
+		if last := t[len(t)-1]; last[0] == s.name {
+			last[1] += " " + s.point.String()
+		} else {
+			t = append(t, []string{s.name, s.point.String(), strings.Join(s.sides, ","), s.title})
 		}
 	}
-	*t = append(*t, append([]string{title}, cells...))
+	return t
 }
 
-// targetTable has a line for each target of workloads that have one size.
-func targetTable(all []workload, res results) table {
-	t := table{{"Workload", "Figure", ours, "Against", "Theirs", "Ratio", "Target", "Ahead of us"}}
-	for _, w := range all {
-		r := res[rowID(w.name, w.sizes[0])]
-		for _, m := range w.metrics {
-			us := r.summary(ours, m.key)
-			for _, goal := range m.targets {
-				if v := r.verdict(m.key, goal); v != "" {
-					them := r.summary(goal.against, m.key)
-					t.add(w.title, m.label, us.String(), cmp.Or(goal.against, absent), them.String(), ratio(us, them), v, r.ahead(w, m.key))
+// others returns the sides that ours is set beside, or a placeholder if there are none.
+func others(sides []string) []string {
+	if sides = slices.DeleteFunc(slices.Clone(sides), func(name string) bool { return name == ours }); len(sides) > 0 {
+		return sides
+	}
+	return []string{absent}
+}
+
+// compactTable has a line for each row's main figure and for each figure with a target, or for all.
+func compactTable(picked []selection, res results, everyFigure bool) table {
+	t := table{lineHeader}
+	for _, s := range picked {
+		for i, m := range s.metrics {
+			if i > 0 && !everyFigure && !m.main && targetOf(s.row(), m) == 0 {
+				continue
+			}
+			for _, other := range others(s.sides) {
+				if c := res.compare(s.workload, s.point, m, other); c.us.measured || c.them.measured {
+					t = append(t, c.line(s.row(), m, other))
 				}
 			}
 		}
@@ -87,79 +78,21 @@ func targetTable(all []workload, res results) table {
 	return t
 }
 
-// ahead names the peers with a better median than ours at the same size.
-func (r row) ahead(w workload, key string) string {
-	var names []string
-	for _, name := range sideNames(w) {
-		them := r.summary(name, key)
-		better := them.measured && max(them.median, negligible) < r.summary(ours, key).median
-		if better && name != floor && r.Sides[name][0].Size == w.sizes[0] {
-			names = append(names, name)
-		}
-	}
-	return strings.Join(names, ", ")
-}
-
-// peerTable has a column for each side of workloads that have one size.
-func peerTable(all []workload, res results) table {
-	var names []string
-	for _, w := range all {
-		for _, name := range sideNames(w) {
-			if res[rowID(w.name, w.sizes[0])].Sides[name] != nil && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-	}
-	t := table{append([]string{"Workload", "Figure"}, names...)}
-	for _, w := range all {
-		r, ok := res[rowID(w.name, w.sizes[0])]
-		if !ok {
-			continue
-		}
-		line := func(label string, cell func(side string) string) {
-			cells := []string{label}
-			for _, name := range names {
-				cells = append(cells, cell(name))
-			}
-			t.add(w.title, cells...)
-		}
-		line("tasks", func(side string) string {
-			if r.Sides[side] == nil {
-				return absent
-			}
-			return count(r.Sides[side][0].Size)
-		})
-		for _, m := range w.metrics {
-			line(m.label, func(side string) string { return r.summary(side, m.key).String() })
-		}
-	}
-	return t
-}
-
-// sizeTable has a column for each size, and a line for each figure and each side that we stand against.
-func sizeTable(all []workload, res results) table {
-	var sizes []int
-	for _, w := range all {
-		sizes = append(sizes, w.sizes...)
-	}
-	sizes = slices.Compact(slices.Sorted(slices.Values(sizes)))
+// pointTable has a column for each point of workloads that have the same ones.
+func pointTable(all []workload, res results) table {
 	t := table{{"Workload", "Figure", "Against"}}
-	for _, size := range sizes {
-		t[0] = append(t[0], count(size)+" tasks")
+	for _, p := range all[0].points {
+		t[0] = append(t[0], p.heading())
 	}
 	for _, w := range all {
-		others := slices.DeleteFunc(sideNames(w), func(name string) bool { return name == ours })
-		if len(others) == 0 {
-			others = []string{absent}
-		}
 		for _, m := range w.metrics {
-			for _, other := range others {
-				cells := make([]string, len(sizes))
-				for i, size := range sizes {
-					cells[i] = res[rowID(w.name, size)].comparison(m, other, size)
+			for _, other := range others(w.sideNames()) {
+				var cells []string
+				for _, p := range w.points {
+					cells = append(cells, res.compare(w, p, m, other).cell(other == absent))
 				}
 				if strings.Join(cells, "") != "" {
-					t.add(w.title, append([]string{m.label, other}, cells...)...)
+					t = append(t, append([]string{fmt.Sprintf("`%s`: %s", w.name, w.title), m.label, other}, cells...))
 				}
 			}
 		}
@@ -167,63 +100,112 @@ func sizeTable(all []workload, res results) table {
 	return t
 }
 
-// comparison reads "ours / theirs: ratio", followed by the verdict on any target.
-func (r row) comparison(m metric, other string, size int) string {
-	us, them := r.summary(ours, m.key), r.summary(other, m.key)
-	var cell string
+// byColumns splits workloads into runs that can share a table.
+func byColumns(all []workload) (runs [][]workload) {
+	for i, w := range all {
+		if i == 0 || !slices.EqualFunc(w.points, all[i-1].points, func(a, b point) bool { return a.heading() == b.heading() }) {
+			runs = append(runs, nil)
+		}
+		runs[len(runs)-1] = append(runs[len(runs)-1], w)
+	}
+	return runs
+}
+
+const pageHead = `# Results
+
+` + "`go run . -full`" + ` writes this page. [README.md](README.md) has the method.
+
+Measured on: %s.
+
+A figure is the median of its repetitions (%s) ± half their range. A ratio above 1× means that we are
+ahead, and a target is the least ratio that we accept. After the first table, a cell reads
+"ours / theirs: ratio". Absolute figures drift, so compare only the two in one cell.
+
+## Targets
+
+%d of %d are met.
+
+%s`
+
+// resultsPage is RESULTS.md.
+func resultsPage(res results) string {
+	goals, met := table{lineHeader}, 0
+	machines, reps := map[string]bool{}, map[string]bool{}
+	for _, w := range allWorkloads(groups) {
+		baseline := others(w.sideNames())[0]
+		for _, p := range w.points {
+			if r, ok := res[w.row(p)]; ok {
+				machines[r.Machine], reps[strconv.Itoa(len(r.Sides[ours]))] = true, true
+			}
+			for _, m := range w.metrics {
+				if c := res.compare(w, p, m, baseline); c.target > 0 {
+					goals = append(goals, c.line(w.row(p), m, baseline))
+					if c.ratio >= c.target {
+						met++
+					}
+				}
+			}
+		}
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, pageHead, strings.Join(slices.Sorted(maps.Keys(machines)), "; and on: "),
+		strings.Join(slices.Sorted(maps.Keys(reps)), " or "), met, len(goals)-1, goals.markdown())
+	for _, g := range groups {
+		fmt.Fprintf(&b, "\n## %s\n\n%s\n", g.title, g.about)
+		for _, run := range byColumns(g.workloads) {
+			if t := pointTable(run, res); len(t) > 1 {
+				fmt.Fprintf(&b, "\n%s", t.markdown())
+			}
+		}
+	}
+	return b.String()
+}
+
+var lineHeader = []string{"Row", "Figure", "Ours", "Against", "Theirs", "Ratio", "Target"}
+
+func (c comparison) line(row string, m metric, other string) []string {
+	return []string{row, m.label, c.us.String(), other, c.them.String(), c.times(), c.verdict()}
+}
+
+func (c comparison) cell(alone bool) string {
 	switch {
-	case them.measured:
-		cell = fmt.Sprintf("%v / %v", us, them)
-		if times := ratio(us, them); times != absent {
-			cell += ": **" + times + "**"
-		}
-	case us.measured && other == absent:
-		cell = us.String()
-	default:
+	case alone && c.us.measured:
+		return c.us.String()
+	case !c.them.measured:
 		return ""
+	case c.ratio == 0:
+		return fmt.Sprintf("%v / %v", c.us, c.them)
 	}
-	for _, goal := range m.targets {
-		if v := r.verdict(m.key, goal); v != "" && size >= goal.from && (goal == zero || goal.against == other) {
-			cell += " (" + v + ")"
-		}
-	}
-	return cell
+	return fmt.Sprintf("%v / %v: **%s**", c.us, c.them, c.times())
 }
 
-// verdict states a target and whether it is met, or nothing if the row cannot tell.
-func (r row) verdict(key string, t target) string {
-	met, known := r.judge(key, t)
-	if !known {
-		return ""
+func (c comparison) times() string {
+	if c.ratio == 0 {
+		return absent
 	}
-	goal := "none"
-	if t != zero {
-		goal = fmt.Sprintf("%.3g×", t.factor)
-	}
-	if met {
-		return goal + " met"
-	}
-	return goal + " **missed**"
+	return number(c.ratio) + "×"
 }
 
-const absent = "–"
+func (c comparison) verdict() string {
+	switch {
+	case c.target == 0:
+		return ""
+	case c.ratio == 0:
+		return fmt.Sprintf("%g× not measured", c.target)
+	case c.ratio >= c.target:
+		return fmt.Sprintf("%g× met", c.target)
+	}
+	return fmt.Sprintf("%g× **MISSED**", c.target)
+}
 
 func (s summary) String() string {
 	switch {
 	case !s.measured:
 		return absent
-	case s.median < negligible || s.spread == 0:
+	case s.median < negligible || s.spread < 0.005:
 		return number(s.median)
 	}
 	return fmt.Sprintf("%s ±%.0f%%", number(s.median), 100*s.spread)
-}
-
-// ratio says how many times better we are.
-func ratio(us, them summary) string {
-	if us.median < negligible || them.median < negligible {
-		return absent
-	}
-	return number(them.median/us.median) + "×"
 }
 
 func number(v float64) string {
@@ -246,68 +228,4 @@ func count(n int) string {
 		return fmt.Sprint(n/1000, "k")
 	}
 	return strconv.Itoa(n)
-}
-
-func sideNames(w workload) (names []string) {
-	for _, s := range w.sides {
-		names = append(names, s.name)
-	}
-	return names
-}
-
-func printReport(out io.Writer, picked []workload, res results) {
-	for _, s := range sections {
-		if t := s.layout(s.pick(picked), res); len(t) > 1 {
-			fmt.Fprintln(out)
-			t.print(out)
-		}
-	}
-}
-
-// publish rewrites the sections of performance.md that have all their rows, and their charts.
-func publish(dir string, res results, progress io.Writer) error {
-	path := filepath.Join(dir, "performance.md")
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	page := string(data)
-	machines := map[string]bool{}
-	for _, s := range sections {
-		shown := s.pick(workloads)
-		if !res.covers(shown) {
-			fmt.Fprintf(progress, "%s: section %q stays as it is, since some of its rows have no results\n", path, s.name)
-			continue
-		}
-		if page, err = splice(page, s.name, s.layout(shown, res).markdown()); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		for _, w := range shown {
-			for _, size := range w.sizes {
-				machines[res[rowID(w.name, size)].Machine] = true
-			}
-			if err := drawChart(dir, w, res); err != nil {
-				return err
-			}
-		}
-	}
-	if len(machines) == 0 {
-		return nil
-	}
-	line := "Measured on: " + strings.Join(slices.Sorted(maps.Keys(machines)), "; and on: ") + ".\n"
-	if page, err = splice(page, "hardware", line); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return os.WriteFile(path, []byte(page), 0o644)
-}
-
-// splice replaces what stands between the two markers of a section.
-func splice(page, name, content string) (string, error) {
-	begin, end := "<!-- bench:"+name+" -->", "<!-- /bench:"+name+" -->"
-	before, rest, _ := strings.Cut(page, begin)
-	_, after, ok := strings.Cut(rest, end)
-	if !ok {
-		return "", fmt.Errorf("no %s followed by %s", begin, end)
-	}
-	return before + begin + "\n\n" + content + "\n" + end + after, nil
 }

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 )
 
-// results holds rows by rowID.
+// results holds rows by name.
 type results map[string]row
 
 // A row is replaced as a whole, because only figures of one run may be compared.
@@ -18,39 +19,24 @@ type row struct {
 	Sides   map[string][]sample // one sample for each repetition
 }
 
-func loadResults(path string) (results, error) {
-	r := results{}
+// updateResults adds fresh rows to those in a file, and returns them all.
+func updateResults(path string, fresh results) (results, error) {
+	all := results{}
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return r, nil
-	}
 	if err == nil {
-		err = json.Unmarshal(data, &r)
+		err = json.Unmarshal(data, &all)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("read %s: %w", path, err)
 	}
-	return r, nil
-}
-
-func (r results) save(path string) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
+	maps.Copy(all, fresh)
+	if len(all) == 0 {
+		return nil, fmt.Errorf("%s has no rows: measure them with -full", path)
 	}
-	return os.WriteFile(path, data, 0o644)
-}
-
-// covers reports whether every size of every workload has a row.
-func (r results) covers(all []workload) bool {
-	for _, w := range all {
-		for _, size := range w.sizes {
-			if _, ok := r[rowID(w.name, size)]; !ok {
-				return false
-			}
-		}
+	if data, err = json.Marshal(all); err != nil {
+		return nil, err
 	}
-	return true
+	return all, os.WriteFile(path, data, 0o644)
 }
 
 // A summary is one figure over the repetitions.
@@ -60,10 +46,10 @@ type summary struct {
 	spread   float64 // half the range, as a part of the median
 }
 
-func (r row) summary(side, key string) summary {
+func (r row) summary(side string, m metric) summary {
 	var values []float64
 	for _, s := range r.Sides[side] {
-		if v, ok := s.Figures[key]; ok {
+		if v, ok := s.Figures[m.key]; ok {
 			values = append(values, v)
 		}
 	}
@@ -82,14 +68,26 @@ func median(values []float64) float64 {
 	return (v[(len(v)-1)/2] + v[len(v)/2]) / 2
 }
 
-// negligible is the largest figure that shows, and counts, as zero.
+// negligible is the largest figure that shows as zero.
 const negligible = 0.005
 
-// judge reports whether the row meets a target, if it has the figures to tell.
-func (r row) judge(key string, t target) (met, known bool) {
-	us, them := r.summary(ours, key), r.summary(t.against, key)
-	if t == zero {
-		return us.median < negligible, us.measured
+// A comparison sets one of our figures beside that of another side.
+type comparison struct {
+	us, them summary
+	ratio    float64 // how many times better we are; 0 if a figure is missing or zero
+	target   float64 // 0 if there is none
+}
+
+func (res results) compare(w workload, p point, m metric, other string) comparison {
+	r := res[w.row(p)]
+	c := comparison{us: r.summary(ours, m), them: r.summary(other, m)}
+	if c.us.median >= negligible && c.them.median >= negligible {
+		if c.ratio = c.them.median / c.us.median; m.rate {
+			c.ratio = 1 / c.ratio
+		}
 	}
-	return them.median >= t.factor*us.median, us.measured && them.measured
+	if slices.Index(w.sideNames(), other) == 1 {
+		c.target = targetOf(w.row(p), m)
+	}
+	return c
 }

@@ -3,17 +3,14 @@ package main
 import (
 	"bytes"
 	"context"
-	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,67 +19,59 @@ import (
 )
 
 const (
-	defaultSpan  = 100 * time.Millisecond
-	childTimeout = 2 * time.Minute // a lost task shows as a child that never ends
+	childTimeout = 30 * time.Second // a lost task shows as a child that never ends
 	maxSlack     = 64
+	maxAudit     = 10_000 // tasks
 )
 
-//go:embed java/Executor.java
-var javaSource []byte
-
-// measureAll measures every row and hands it to done. A row that fails does not stop the others.
-func (c config) measureAll(picked []workload, progress io.Writer, done func(id string, r row) error) (failures error) {
+// measureAll passes over all the rows once for each repetition, so that a noisy minute spoils only
+// one sample of a row. After the first pass it stops when the budget is spent. A row that fails is
+// left out, and does not stop the others.
+func (c config) measureAll(picked []selection, progress io.Writer) (res results, failures error) {
 	host, err := describeMachine()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	total, n, start := 0, 0, now()
-	for _, w := range picked {
-		total += len(w.sizes)
+	res, start := results{}, now()
+	for _, s := range picked {
+		res[s.row()] = row{host, map[string][]sample{}}
 	}
-	for _, w := range picked {
-		for _, size := range w.sizes {
-			n++
-			id := rowID(w.name, size)
-			fmt.Fprintf(progress, "[%d/%d %v] %s ", n, total, (now() - start).Round(time.Second), id)
-			r := row{Machine: host}
-			if r.Sides, err = c.measureRow(w, size, progress); err == nil {
-				err = done(id, r)
+	for rep := range c.reps {
+		for _, s := range picked {
+			r, ok := res[s.row()]
+			if !ok || rep > 0 && now()-start > c.budget {
+				continue
+			}
+			took := timed(func() { err = c.measureRow(s, rep, r) })
+			if c.full {
+				fmt.Fprintf(progress, "[pass %d, %v] %s took %.1fs\n", rep+1, (now() - start).Round(time.Second), s.row(), took.Seconds())
 			}
 			if err != nil {
-				fmt.Fprint(progress, " FAILED")
-				failures = errors.Join(failures, fmt.Errorf("%s: %w", id, err))
+				delete(res, s.row())
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", s.row(), err))
 			}
-			fmt.Fprintln(progress)
 		}
 	}
-	return failures
+	return res, failures
 }
 
-// measureRow audits our side, then lets the sides take turns, with another one first each time.
-func (c config) measureRow(w workload, size int, progress io.Writer) (map[string][]sample, error) {
-	if w.sides[0].name == ours && !w.checksItself {
-		if _, err := measure(spec{Workload: w.name, Side: ours, Size: size, Span: c.span / 5, Audit: true}); err != nil {
-			return nil, fmt.Errorf("audit: %w", err)
+// measureRow adds a sample of each side to r. In each repetition another side goes first.
+func (c config) measureRow(s selection, rep int, r row) error {
+	if c.full && s.audited && rep == 0 {
+		at := point{min(s.point.Size, maxAudit), s.point.Callers}
+		if _, err := measure(spec{Workload: s.name, Side: ours, point: at, Span: max(tick, c.span/10), Audit: true}); err != nil {
+			return fmt.Errorf("audit: %w", err)
 		}
 	}
-	samples := map[string][]sample{}
-	for rep := range c.reps {
-		for turn := range w.sides {
-			s := w.sides[(rep+turn)%len(w.sides)]
-			sp := spec{Workload: w.name, Side: s.name, Size: max(1, size/max(1, s.shrink)), Span: c.span}
-			if c.profiles != "" {
-				sp.Profile = filepath.Join(c.profiles, fmt.Sprintf("%s-%s-%s.prof", w.name, count(size), s.name))
-			}
-			got, err := measure(sp)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", s.name, err)
-			}
-			samples[s.name] = append(samples[s.name], got)
-			fmt.Fprint(progress, ".")
+	for turn := range s.sides {
+		name := s.sides[(rep+turn)%len(s.sides)]
+		got, err := measure(spec{Workload: s.name, Side: name, point: s.point, Span: c.span, Profile: c.profile})
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
+		r.Sides[name] = append(r.Sides[name], got)
 	}
-	return samples, nil
+	return nil
 }
 
 // measure runs a trial in a fresh process, and again with more slack if its set-up took too long.
@@ -105,41 +94,20 @@ func measure(sp spec) (got sample, err error) {
 }
 
 func child(sp spec) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), childTimeout)
-	defer cancel()
-	start := goChild
-	if sp.Side == java {
-		start = javaChild
-	}
-	out, err := start(ctx, sp)
-	if ctx.Err() != nil {
-		return nil, fmt.Errorf("no result after %v: a task may have been lost", childTimeout)
-	}
-	return out, err
-}
-
-func goChild(ctx context.Context, sp spec) ([]byte, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
+	limit := childTimeout + 20*sp.Span
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Env = append(os.Environ(), specVariable+"="+string(must(json.Marshal(sp))))
-	return cmd.Output()
-}
-
-func javaChild(ctx context.Context, sp spec) ([]byte, error) {
-	dir, err := os.MkdirTemp("", "bench")
-	if err != nil {
-		return nil, err
+	out, err := cmd.Output()
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("no result after %v: a task may have been lost", limit.Round(time.Second))
 	}
-	defer os.RemoveAll(dir)
-	source := filepath.Join(dir, "Executor.java")
-	if err := os.WriteFile(source, javaSource, 0o600); err != nil {
-		return nil, err
-	}
-	return exec.CommandContext(ctx, "java", "-Xms2g", source, sp.Workload, strconv.Itoa(sp.Size),
-		strconv.FormatInt(int64(sp.Span), 10), strconv.Itoa(sp.Slack), strconv.Itoa(workers)).Output()
+	return out, err
 }
 
 func describeMachine() (string, error) {
@@ -154,9 +122,5 @@ func describeMachine() (string, error) {
 	}
 	parts = append(slices.Compact(parts), fmt.Sprint(workers, " cores"), fmt.Sprintf("%.0f GiB", float64(memory.Total)/(1<<30)),
 		runtime.GOOS+"/"+runtime.GOARCH, runtime.Version())
-	if version, err := exec.Command("java", "--version").Output(); err == nil {
-		line, _, _ := strings.Cut(string(version), "\n")
-		parts = append(parts, strings.TrimSpace(line))
-	}
 	return strings.Join(parts, ", "), nil
 }

@@ -10,6 +10,8 @@ type peer[H any] struct {
 	reset func(h H, delay time.Duration, j job) bool
 	stop  func(h H) bool
 
+	rearms bool // reset also schedules a task again that has run
+
 	handles []H
 }
 
@@ -18,16 +20,15 @@ type peer[H any] struct {
 type timers interface {
 	reserve(slots int)
 	shuffle() // puts the handles in a random order, the same for every peer
-	forget()  // drops the handles
 
 	start(i int, delay time.Duration, j job) // schedules, and drops the handle
 	keep(i int, delay time.Duration, j job)  // schedules, and puts the handle in slot i
 	repeat(i int, first, period time.Duration, j job)
 	move(i int, delay time.Duration, j job) bool
+	renew(i int, delay time.Duration, j job) bool // is move, but schedules a task again that has run
 	cancel(i int) bool
 
 	canMove() bool
-	canCancel() bool
 }
 
 // An opener starts a scheduler for a trial.
@@ -35,7 +36,7 @@ type opener func(*trial) timers
 
 func (p *peer[H]) reserve(slots int) {
 	p.handles = make([]H, slots)
-	p.forget() // takes the page faults now
+	clear(p.handles) // takes the page faults now
 }
 
 func (p *peer[H]) shuffle() {
@@ -46,7 +47,6 @@ func (p *peer[H]) shuffle() {
 	}
 }
 
-func (p *peer[H]) forget()                                 { clear(p.handles) }
 func (p *peer[H]) start(i int, delay time.Duration, j job) { p.after(i, delay, j) }
 func (p *peer[H]) keep(i int, delay time.Duration, j job)  { p.handles[i] = p.after(i, delay, j) }
 func (p *peer[H]) move(i int, delay time.Duration, j job) bool {
@@ -54,7 +54,14 @@ func (p *peer[H]) move(i int, delay time.Duration, j job) bool {
 }
 func (p *peer[H]) cancel(i int) bool { return p.stop(p.handles[i]) }
 func (p *peer[H]) canMove() bool     { return p.reset != nil }
-func (p *peer[H]) canCancel() bool   { return p.stop != nil }
+
+func (p *peer[H]) renew(i int, delay time.Duration, j job) bool {
+	pending := p.reset(p.handles[i], delay, j)
+	if !pending && !p.rearms {
+		p.keep(i, delay, j)
+	}
+	return pending
+}
 
 func (p *peer[H]) repeat(i int, first, period time.Duration, j job) { p.every(i, first, period, j) }
 
@@ -81,8 +88,15 @@ func cancelAll(p timers, n int) int {
 	return n
 }
 
-// fill makes Size far-off tasks pending, in the first slots.
-func (t *trial) fill(p timers, spareSlots int) {
-	p.reserve(t.Size + spareSlots)
+// fill makes Size far-off tasks pending, in as many slots.
+func (t *trial) fill(p timers) {
+	p.reserve(t.Size)
 	keepAll(p, farOff.table(t.Size))
+}
+
+// background makes Size far-off tasks pending, and drops their handles.
+func (t *trial) background(p timers) {
+	for i, d := range farOff.table(t.Size) {
+		p.start(i, d, never)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"runtime/pprof"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,16 +24,15 @@ const (
 // A spec tells a child process what to measure.
 type spec struct {
 	Workload, Side string
-	Size           int
-	Span           time.Duration // small sizes repeat for this long; also the period of periodic tasks
-	Slack          int           // multiplies the time set aside to schedule tasks before any is due
-	Audit          bool          // check each task by itself, which spoils the figures
-	Profile        string        // a file for the CPU profile
+	point
+	Span    time.Duration // small sizes repeat for this long; also the period of periodic tasks
+	Slack   int           // multiplies the time set aside to schedule tasks before any is due
+	Audit   bool          // check each task by itself, which spoils the figures
+	Profile string        // a file for the CPU profile
 }
 
 // A sample is a child's answer.
 type sample struct {
-	Size    int
 	Figures map[string]float64
 	Curve   []float64 `json:",omitempty"` // lateness in µs at evenly spaced quantiles
 }
@@ -46,10 +46,11 @@ type job struct {
 // A trial is one side of one workload, in a process of its own. A failed check ends the process.
 type trial struct {
 	spec
-	figures  map[string]float64
-	curve    []float64
-	excluded time.Duration // spent in aside
-	closers  []func() error
+	figures   map[string]float64
+	curve     []float64
+	excluded  time.Duration // spent in aside
+	closers   []func() error
+	profiling sync.Once
 
 	counted job                // counts a run
 	drained chan time.Duration // gets the time at which left reached zero
@@ -64,10 +65,7 @@ func runChild(encoded string) {
 	check(json.Unmarshal([]byte(encoded), &t.spec))
 	t.counted = job{func() { t.count(1) }, func(context.Context) error { t.count(1); return nil }}
 	liveBytes() // the first call builds the tables of package metrics
-	if t.Profile != "" {
-		check(pprof.StartCPUProfile(must(os.Create(t.Profile))))
-	}
-	for _, w := range workloads {
+	for _, w := range allWorkloads(groups) {
 		for _, s := range w.sides {
 			if w.name == t.Workload && s.name == t.Side {
 				s.run(t)
@@ -78,7 +76,14 @@ func runChild(encoded string) {
 	for _, closer := range t.closers {
 		check(closer())
 	}
-	check(json.NewEncoder(os.Stdout).Encode(sample{t.Size, t.figures, t.curve}))
+	check(json.NewEncoder(os.Stdout).Encode(sample{t.figures, t.curve}))
+}
+
+// profile starts the CPU profile, if one is wanted. Workloads call it once they are set up.
+func (t *trial) profile() {
+	if t.Profile != "" {
+		t.profiling.Do(func() { check(pprof.StartCPUProfile(must(os.Create(t.Profile)))) })
+	}
 }
 
 // expect announces n runs. Each call is followed by one of wait.
@@ -117,7 +122,7 @@ func (t *trial) jobAt(due time.Duration, runs int) job {
 		if before >= int64(runs) {
 			log.Fatal("a task ran too often")
 		}
-		t.lateness(due + time.Duration(before)*tick)
+		since(due + time.Duration(before)*tick)
 	}
 	return job{
 		func() { audit(); t.counted.plain() },
@@ -125,10 +130,10 @@ func (t *trial) jobAt(due time.Duration, runs int) job {
 	}
 }
 
-// lateness is the time since due. Only peers may be early.
-func (t *trial) lateness(due time.Duration) time.Duration {
+// since is the time since due. No run may be early.
+func since(due time.Duration) time.Duration {
 	late := now() - due
-	if late < 0 && t.Side == ours {
+	if late < 0 {
 		log.Fatalf("a task ran %v early", -late)
 	}
 	return late

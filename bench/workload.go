@@ -5,63 +5,117 @@ import (
 	"slices"
 )
 
-// A workload is a load that several sides carry in turn, at each of its sizes.
+// A group is a set of workloads that share a table in the results.
+type group struct {
+	name, title, about string
+	workloads          []workload
+}
+
+var groups = []group{
+	{"service", "As services use it", "From 1, 2 and 64 goroutines. The time in a name is the delay of each timeout.", service()},
+	{"bare", "Bare timers", "Tasks without options.", bare()},
+	{"lateness", "Lateness", "How long after its time a run starts.", lateness()},
+}
+
+// A workload is a job that several sides do in turn, at each of its points.
 type workload struct {
-	name    string
-	section string // the table that it belongs to; see sections
-	title   string
-	sizes   []int
-	metrics []metric
-	sides   []side // ours first
+	name, title string
+	points      []point
+	metrics     []metric
+	sides       []side // ours, then the baseline, then any other peers
 
-	checksItself bool // its timed trials check each task, or run none, so it needs no audit
+	audited bool // a full run first does an untimed trial of our side, which checks each task by itself
 }
 
-// A side is one way to carry a workload.
+// A point says how large a trial is.
+type point struct {
+	Size    int // the number of tasks
+	Callers int // the goroutines that make the calls; 0 if the workload is not about that
+}
+
+// String is the point's part of a row's name.
+func (p point) String() string {
+	if p.Callers > 0 {
+		return fmt.Sprint("g", p.Callers)
+	}
+	return count(p.Size)
+}
+
+func (p point) heading() string {
+	switch p.Callers {
+	case 0:
+		return count(p.Size) + " tasks"
+	case 1:
+		return "1 goroutine"
+	}
+	return fmt.Sprint(p.Callers, " goroutines")
+}
+
+const million = 1_000_000
+
+func sizes(all ...int) (points []point) {
+	for _, size := range all {
+		points = append(points, point{Size: size})
+	}
+	return points
+}
+
+func callers(size int) []point { return []point{{size, 1}, {size, 2}, {size, 64}} }
+
+// row names a workload at one point.
+func (w workload) row(p point) string { return w.name + "/" + p.String() }
+
+func (w workload) sideNames() (names []string) {
+	for _, s := range w.sides {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+func allWorkloads(groups []group) (all []workload) {
+	for _, g := range groups {
+		all = append(all, g.workloads...)
+	}
+	return all
+}
+
+// named returns the workload of that name, which must exist.
+func named(name string) workload {
+	all := allWorkloads(groups)
+	return all[slices.IndexFunc(all, func(w workload) bool { return w.name == name })]
+}
+
+// A side is one way to do a workload's job.
 type side struct {
-	name   string
-	run    func(*trial) // nil for Java
-	shrink int          // if above 1, divides the size
+	name string
+	run  func(*trial)
 }
 
-// A metric is a figure that a workload reports. Less is better.
+// A metric is a figure that a workload reports.
 type metric struct {
-	key     string // in sample.Figures
-	label   string
-	targets []target
+	key   string // in sample.Figures
+	label string
+	main  bool // it is printed without -v, as is a workload's first figure
+	rate  bool // more is better, unlike all other figures
 }
 
-// A target says how many times better than another side we must be.
-type target struct {
-	against string // empty: the figure must be zero, to two decimals
-	factor  float64
-	from    int // the smallest size at which it applies
+func figure(key, label string) metric { return metric{key: key, label: label} }
+
+// costs are the elapsed time and the CPU time that trial.cost records under the name "op".
+func costs(unit string) []metric {
+	return []metric{figure("op", "ns a "+unit), figure("op.cpu", "CPU ns a "+unit)}
 }
-
-func figure(key, label string, targets ...target) metric { return metric{key, label, targets} }
-
-// over is a target against time.AfterFunc.
-func over(factor float64) target { return target{against: afterFunc, factor: factor} }
-
-var zero = target{}
 
 // A body is a workload written once for all peers.
 type body func(*trial, timers)
 
 // on makes a side of b and a peer.
 func (b body) on(name string, open opener) side {
-	return side{name: name, run: func(t *trial) { b(t, open(t)) }}
+	return side{name, func(t *trial) { b(t, open(t)) }}
 }
 
-// onBoth makes the sides for us and time.AfterFunc.
-func (b body) onBoth() []side { return []side{b.on(ours, openOurs), b.on(afterFunc, openAfterFunc)} }
+// versus makes our side and that of time.AfterFunc.
+func (b body) versus(us, them opener) []side { return []side{b.on(ours, us), b.on(afterFunc, them)} }
 
-const million = 1_000_000
-
-var (
-	threeSizes = []int{100, 10_000, million}
-	workloads  = slices.Concat(headline(), scale(), wide(), features())
-)
-
-// rowID names a workload at one size: the unit that is measured, and stored, as a whole.
-func rowID(name string, size int) string { return fmt.Sprintf("%s/%s", name, count(size)) }
+// onBoth is versus for tasks without options.
+func (b body) onBoth() []side { return b.versus(openOurs, openAfterFunc) }
