@@ -35,18 +35,20 @@ func (c calendar) matchesEveryHour() bool {
 	return c.schedule.Hour&allHours == allHours
 }
 
-// parseCalendar reads a descriptor, or five or six fields.
+// parseCalendar reads a descriptor, or fields.
 func parseCalendar(words []string) (calendar, error) {
 	if len(words) > 0 && strings.HasPrefix(words[0], "@") {
 		return parseDescriptor(strings.ToLower(strings.Join(words, " ")))
 	}
-	if len(words) == len(fields)-1 {
-		words = append([]string{"0"}, words...)
+	words, err := sixFields(words)
+	if err != nil {
+		return calendar{}, err
 	}
-	if len(words) != len(fields) {
-		return calendar{}, fmt.Errorf("want 5 fields, or 6 with seconds first, but found %d", len(words))
-	}
+	return compileFields(words)
+}
 
+// compileFields reads the six fields from the second to the day of week.
+func compileFields(words []string) (calendar, error) {
 	// The parser's errors name no field, so the fields go in one at a time.
 	var cal calendar
 	spec := []string{"*", "*", "*", "*", "*", "*"}
@@ -54,9 +56,11 @@ func parseCalendar(words []string) (calendar, error) {
 		var err error
 		if spec[i], err = f.respell(words[i]); err == nil {
 			cal, err = compile(strings.Join(spec, " "))
-		}
-		if number, ok := errors.AsType[*strconv.NumError](err); ok {
-			err = fmt.Errorf("want %s, but found %q", f.values, number.Num)
+			if bad, ok := errors.AsType[*strconv.NumError](err); ok {
+				err = fmt.Errorf("want %s, but found %q", f.values, bad.Num)
+			} else if err != nil {
+				err = fmt.Errorf("%w; the field takes %s", err, f.values)
+			}
 		}
 		if err != nil {
 			return calendar{}, fmt.Errorf("%s field %q: %w", f.name, words[i], err)
@@ -70,12 +74,12 @@ func parseCalendar(words []string) (calendar, error) {
 }
 
 func parseDescriptor(descriptor string) (calendar, error) {
-	if strings.HasPrefix(descriptor, "@every") {
-		return calendar{}, errors.New("@every is not supported: use scheduler.Every")
+	if descriptor == "@reboot" {
+		return calendar{}, errors.New("@reboot names no time: call Submit when the program starts")
 	}
 	cal, err := compile(descriptor)
 	if err != nil {
-		return calendar{}, errors.New("unknown descriptor: want just one of @yearly, @annually, @monthly, @weekly, @daily, @midnight or @hourly")
+		return calendar{}, errors.New("unknown descriptor: want just one of @yearly, @annually, @monthly, @weekly, @daily, @midnight or @hourly, or @every and a duration")
 	}
 	return cal, nil
 }

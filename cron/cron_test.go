@@ -143,7 +143,6 @@ func TestBadSpecsNameTheCause(t *testing.T) {
 		"":                        "want 5 fields, or 6 with seconds first, but found 0",
 		" \t":                     "found 0",
 		"* * * *":                 "found 4",
-		"0 0 0 * * * 2030":        "found 7",
 		"60 * * * * *":            `second field "60"`,
 		"60 * * * *":              `minute field "60"`,
 		"* 24 * * *":              `hour field "24"`,
@@ -152,9 +151,8 @@ func TestBadSpecsNameTheCause(t *testing.T) {
 		"* * * 13 *":              `: month field "13"`,
 		"* * * * 8":               `day of week field "8"`,
 		"* * * FOO *":             `: month field "FOO": want 1-12 or JAN-DEC, but found "foo"`,
-		"* * * * MONDAY":          `day of week field "MONDAY": want 0-7 or SUN-SAT`,
+		"* * * * MONDAYS":         `day of week field "MONDAYS": want 0-7 or SUN-SAT`,
 		"* * * * JUL":             `day of week field "JUL"`,
-		"H * * * *":               `minute field "H": want 0-59`,
 		"5L * * * *":              `minute field "5L"`,
 		"1,,2 * * * *":            `minute field "1,,2": the list has an empty item`,
 		", * * * * *":             `second field ",": the list has an empty item`,
@@ -180,12 +178,9 @@ func TestBadSpecsNameTheCause(t *testing.T) {
 		"0 0 L-30 FEB *":          "can never match",
 		"0 0 */20 * MON#2":        "can never match",
 		"0 0 LW * */7":            "can never match",
-		"@every 5m":               "use scheduler.Every",
-		"@EVERY\t5m":              "use scheduler.Every",
-		"@every_aligned 5m":       "use scheduler.Every",
+		"@every_aligned 5m":       "unknown descriptor",
 		"@none":                   "unknown descriptor",
 		"@manual":                 "unknown descriptor",
-		"@reboot":                 "unknown descriptor",
 		"@daily 5":                "unknown descriptor",
 		"TZ= @daily":              "the prefix names no time zone",
 		"TZ=Mars/Gale @daily":     `time zone "Mars/Gale"`,
@@ -216,6 +211,7 @@ func FuzzParse(f *testing.F) {
 	for i, spec := range []string{
 		"* * * * *", "0,30 2 * * *", "*/7 1-5/2 22-3 L,15W jan-jun ?", "0 0 * 2 MON#5", "0 0 LW * 5L", "0 0 31W 4 *",
 		"1,,2 *-5 * * *", "TZ=Europe/Berlin\t@DAILY\r", "@every 1s", "@none", "0 0 29 2 */7",
+		"cron(0 22 ? * 2-6 *)", "0 9 * * ? 2030", "0 15 10 ? * 6#3 *", "rate(2 days)", "H(0-2) 9 1 january friday",
 	} {
 		f.Add(spec, uint8(i), time.Date(2040, time.December, 31, 12, 0, 0, 0, time.UTC).Unix())
 	}
@@ -223,6 +219,9 @@ func FuzzParse(f *testing.F) {
 		trigger, err := cron.Parse(spec, locs[int(loc)%len(locs)])
 		if err != nil {
 			require.ErrorIs(t, err, scheduler.ErrInvalid)
+			if offered := suggestion.FindStringSubmatch(err.Error()); offered != nil && !strings.Contains(spec, "write") {
+				parse(t, offered[1], time.UTC)
+			}
 			return
 		}
 		after := time.Unix(unix%(1<<35), 0) // a thousand years either way
