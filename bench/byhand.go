@@ -43,11 +43,26 @@ type loop struct {
 	timer *time.Timer
 }
 
-func (l *loop) start(first time.Duration, fire func()) {
+func (l *loop) start(first time.Duration) *loop {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.slot = now() + first
-	l.timer = time.AfterFunc(first, fire)
+	l.timer = time.AfterFunc(first, l.run)
+	return l
+}
+
+func (l *loop) reset(delay time.Duration) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.slot = now() + delay
+	return l.timer.Reset(delay)
+}
+
+func (l *loop) stop() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.left = 1 // a run in progress is the last
+	return l.timer.Stop()
 }
 
 func (l *loop) run() {
@@ -66,7 +81,6 @@ type nextSlot func(slot, period, now time.Duration) time.Duration
 
 func catchUp(slot, period, _ time.Duration) time.Duration   { return slot + period }
 func fixedDelay(_, period, now time.Duration) time.Duration { return now + period }
-func skip(slot, period, now time.Duration) time.Duration    { return now - (now-slot)%period + period }
 func coalesce(slot, period, now time.Duration) time.Duration {
 	return max(slot+period, now-(now-slot)%period)
 }
@@ -121,15 +135,19 @@ func (m *timerMap[K]) Len() int {
 	return len(m.timers)
 }
 
-// shutDown stops every timer and, to flush, runs its function in place.
-func (m *timerMap[K]) shutDown(flush bool) {
+// shutDown stops every timer and, to flush, runs its function in place. It returns how many it stopped.
+func (m *timerMap[K]) shutDown(flush bool) (stopped int) {
 	m.mu.Lock()
 	timers := m.timers
 	m.timers = nil
 	m.mu.Unlock()
 	for key, timer := range timers {
-		if timer.Stop() && flush {
+		if !timer.Stop() {
+			continue
+		}
+		if stopped++; flush {
 			m.f(key)
 		}
 	}
+	return stopped
 }

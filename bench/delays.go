@@ -34,10 +34,6 @@ func between(from, to time.Duration, part float64) time.Duration {
 
 func equal(d time.Duration) shape { return func(int, int) time.Duration { return d } }
 
-func ramp(from, to time.Duration) shape {
-	return func(i, n int) time.Duration { return between(from, to, float64(i)/float64(n)) }
-}
-
 func uniform(from, to time.Duration) shape {
 	return func(i, _ int) time.Duration { return between(from, to, random(i)) }
 }

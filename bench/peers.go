@@ -49,8 +49,7 @@ func runtimeTimers() *peer[*time.Timer] {
 	return &peer[*time.Timer]{
 		after: func(_ int, d time.Duration, j job) *time.Timer { return time.AfterFunc(d, j.plain) },
 		every: func(_ int, first, period time.Duration, j job) {
-			l := &loop{f: j.plain, period: period, next: catchUp}
-			l.start(first, l.run)
+			(&loop{f: j.plain, period: period, next: catchUp}).start(first)
 		},
 		reset: func(h *time.Timer, d time.Duration, _ job) bool { return h.Reset(d) },
 		stop:  func(h *time.Timer) bool { return h.Stop() },

@@ -39,14 +39,15 @@ func (p *peer[H]) reserve(slots int) {
 	clear(p.handles) // takes the page faults now
 }
 
-func (p *peer[H]) shuffle() {
-	h := p.handles
+// shuffle puts h in a random order that depends only on its length.
+func shuffle[H any](h []H) {
 	for i := len(h) - 1; i > 0; i-- {
 		k := int(random(len(h)+i) * float64(i+1))
 		h[i], h[k] = h[k], h[i]
 	}
 }
 
+func (p *peer[H]) shuffle()                                { shuffle(p.handles) }
 func (p *peer[H]) start(i int, delay time.Duration, j job) { p.after(i, delay, j) }
 func (p *peer[H]) keep(i int, delay time.Duration, j job)  { p.handles[i] = p.after(i, delay, j) }
 func (p *peer[H]) move(i int, delay time.Duration, j job) bool {

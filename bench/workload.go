@@ -15,6 +15,9 @@ var groups = []group{
 	{"service", "As services use it", "From 1, 2 and 64 goroutines. The time in a name is the delay of each timeout.", service()},
 	{"bare", "Bare timers", "Tasks without options.", bare()},
 	{"lateness", "Lateness", "How long after its time a run starts.", lateness()},
+	{"waiting", "Each kind of task, while it waits", "The tasks are far off, and are reset and stopped in random order. For a key, Schedule and Reset are both Set.", waiting()},
+	{"running", "Each kind of task, until it has run", "The delay is 1 ms, unless another is named.", running()},
+	{"calls", "Results, groups, shutdowns and small schedulers", "Each round makes so many tasks, and waits for their end.", calls()},
 }
 
 // A workload is a job that several sides do in turn, at each of its points.
