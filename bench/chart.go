@@ -104,6 +104,11 @@ func serviceChart(res results) ([]*plot.Plot, error) {
 	pl.NominalY(names...)
 	pl.Y.Tick.Label.Font.Size = 11
 	pl.X.Min, pl.X.Max = 0, 1.1*top
+	var ticks plot.ConstantTicks
+	for x := 0.0; x < pl.X.Max; x++ {
+		ticks = append(ticks, plot.Tick{Value: x, Label: fmt.Sprint(x, "×")})
+	}
+	pl.X.Tick.Marker = ticks
 	return []*plot.Plot{pl}, nil
 }
 
@@ -139,11 +144,7 @@ func latenessChart(res results) (panels []*plot.Plot, err error) {
 	for _, pl := range panels {
 		pl.X.Min, pl.X.Max = 1, longest
 		logarithmic(&pl.X, func(micros int) string {
-			names := []string{"1 µs", "", "100 µs", "", "10 ms", "", "1 s"}
-			if longest < 1e5 {
-				names = []string{"1 µs", "10", "100", "1 ms", "10"}
-			}
-			return append(names, "")[min(len(names), int(math.Round(math.Log10(float64(micros)))))]
+			return map[int]string{1: "1 µs", 100: "100 µs", 10_000: "10 ms", million: "1 s"}[micros] + " " // a tick needs a label to get a grid line
 		})
 	}
 	return panels, nil

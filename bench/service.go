@@ -306,18 +306,22 @@ func sessions(t *trial, timeout time.Duration, open keyedOpener[string]) {
 	if timeout == longTimeout && (runs.Load() > 0 || 4*stopped.Load() < 3*stops.Load()) {
 		log.Fatalf("%d keys ran, and %d of %d Stops found their key", runs.Load(), stopped.Load(), stops.Load())
 	}
-	// Each key that is left is either stopped now, or runs.
-	ended, left := runs.Load(), int64(k.Len())
+	left := k.Len()
 	for _, key := range keys {
 		if k.Stop(key) {
 			left--
 		}
 	}
-	for k.Len() > 0 {
-		time.Sleep(tick)
+	if timeout == longTimeout && left != 0 {
+		log.Fatalf("%d keys were lost", left)
 	}
-	if timeout == longTimeout && left != 0 || timeout != longTimeout && stopped.Load()+ended == 0 {
-		log.Fatalf("%d keys were lost, %d ran and %d were stopped", left, ended, stopped.Load())
+	// Whatever state the load left a key in, it must still run when it is set.
+	want := runs.Load() + int64(len(keys))
+	for _, key := range keys {
+		check(k.Set(key, 0))
+	}
+	for runs.Load() < want || k.Len() > 0 {
+		time.Sleep(tick)
 	}
 }
 
