@@ -1,8 +1,8 @@
 package scheduler
 
-// A bag is an unordered set of tasks with O(1) insertion and removal. Each task
-// records its index. Storage is paged, so a bag grows and shrinks without
-// copying its tasks.
+// A bag is an unordered set of tasks with O(1) insertion and removal, for which
+// its user records each task's index. Storage is paged, so a bag grows and
+// shrinks without copying its tasks.
 type bag struct {
 	pages []*page
 	len   int
@@ -21,9 +21,7 @@ type sparePages []*page
 
 func (b *bag) slot(i int) **Task { return &b.pages[uint(i)/pageLen][uint(i)%pageLen] }
 
-func (b *bag) last() *Task { return *b.slot(b.len - 1) }
-
-func (b *bag) add(t *Task, spare *sparePages) {
+func (b *bag) add(t *Task, spare *sparePages) (index uint32) {
 	if b.len%pageLen == 0 {
 		if n := len(*spare) - 1; n >= 0 {
 			b.pages = append(b.pages, (*spare)[n])
@@ -32,26 +30,28 @@ func (b *bag) add(t *Task, spare *sparePages) {
 			b.pages = append(b.pages, new(page))
 		}
 	}
-	t.index = uint32(b.len)
 	*b.slot(b.len) = t
 	b.len++
+	return uint32(b.len - 1)
 }
 
-func (b *bag) remove(t *Task, spare *sparePages) {
-	*b.slot(int(t.index)) = nil
-	b.fill(int(t.index), spare)
+// remove takes out the task at index i. It returns the task that has that index
+// now, or nil.
+func (b *bag) remove(i uint32, spare *sparePages) (moved *Task) {
+	*b.slot(int(i)) = nil
+	return b.fill(i, spare)
 }
 
 // fill fills the nil slot i with the last task, past any other nil slots. Tasks
 // thus only ever move to a lower index, and a walk from the top down misses none.
-func (b *bag) fill(i int, spare *sparePages) {
-	for i < b.len {
+func (b *bag) fill(i uint32, spare *sparePages) (moved *Task) {
+	for int(i) < b.len {
 		if last := b.pop(spare); last != nil {
-			last.index = uint32(i)
-			*b.slot(i) = last
-			return
+			*b.slot(int(i)) = last
+			return last
 		}
 	}
+	return nil
 }
 
 func (b *bag) pop(spare *sparePages) *Task {

@@ -1,111 +1,158 @@
 package scheduler
 
-import "context"
+import (
+	"context"
+	"hash/maphash"
+	"sync"
 
-// CancelWith cancels the task when ctx ends, and no attempt begins after that.
-// The task's error matches [ErrCanceled] and the context's cause. One context
-// can cancel a group of tasks. If it has ended already, the scheduling call
-// returns a [Canceled] task and no error.
-func CancelWith(ctx context.Context) TaskOption {
-	return func(x *extras) error {
-		if ctx == nil {
-			return invalid("CancelWith: ctx is nil")
-		}
-		x.edit().cancelWith = ctx
-		return nil
-	}
-}
+	"github.com/scheduler/scheduler/internal/table"
+)
 
-// A group is the tasks that were scheduled in a row with one CancelWith context.
-// They share a registration, so that its end costs one goroutine, not one each.
-// It is guarded by the lock.
+// A group is the unfinished tasks that one CancelWith context cancels. They share
+// one registration on it, so that its end costs one goroutine. The lock of its
+// stripe guards it.
 type group struct {
+	stripe     *groupStripe
 	done       <-chan struct{} // identifies the context
 	ring       member          // the head of a circular list
 	unregister func() bool
 }
 
+// A member is a task's link in its group.
 type member struct {
-	prev, next *member
+	prev, next *member // nil once it has left
 	group      *group
 	task       *Task
 }
 
-func (g *group) empty() bool { return g.ring.next == &g.ring }
+// A groupTable finds the group of a context. It is striped, so that the tasks of
+// different contexts seldom meet at a lock.
+type groupTable [32]groupStripe
 
-// bind makes the end of its CancelWith context cancel the fresh task t.
-func (s *Scheduler) bind(t *Task, f *features) {
-	ctx := f.cancelWith
+type groupStripe struct {
+	mu     sync.Mutex // taken after a shard's lock
+	groups table.Table[<-chan struct{}, *group]
+	_      [40]byte // to a cache line
+}
+
+// hashSeed spreads contexts over stripes, and keys over shards.
+var hashSeed = maphash.MakeSeed()
+
+func (s *Scheduler) stripeOf(done <-chan struct{}) *groupStripe {
+	if s.groups.Load() == nil {
+		s.groups.CompareAndSwap(nil, new(groupTable))
+	}
+	stripes := s.groups.Load()
+	return &stripes[maphash.Comparable(hashSeed, done)%uint64(len(stripes))]
+}
+
+// bind makes the end of ctx cancel the fresh task t. No lock may be held.
+func (t *Task) bind(ctx context.Context) {
 	done := ctx.Done()
 	if t.followContext() != nil || done == nil {
 		return
 	}
-	m := &member{task: t}
-	s.queue.mu.Lock()
-	g, isNew := s.lastGroup, s.lastGroup == nil || s.lastGroup.done != done
-	if isNew {
-		g = &group{done: done}
-		g.ring.prev, g.ring.next, s.lastGroup = &g.ring, &g.ring, g
+	stripe, m := t.scheduler().stripeOf(done), &member{task: t}
+	sh := t.lock()
+	if t.state.final() { // a hook has stopped it
+		sh.unlock()
+		return
 	}
-	m.group, m.prev, m.next = g, g.ring.prev, &g.ring
-	m.prev.next, m.next.prev, f.member = m, m, m
-	if t.state.final() { // stopped by a hook
-		s.unbind(f)
-	}
-	s.queue.unlock()
+	t.needMore().member = m
+	g, isNew := stripe.join(m, done)
+	sh.unlock()
 	if !isNew {
 		return
 	}
-	unregister := context.AfterFunc(ctx, func() { s.cancelGroup(g, canceledBy(context.Cause(ctx))) })
-	s.queue.mu.Lock()
+
+	unregister := context.AfterFunc(ctx, func() { g.cancel(canceledBy(context.Cause(ctx))) })
+	stripe.mu.Lock()
+	empty := g.empty()
 	g.unregister = unregister
-	s.dropIfEmpty(g)
-	s.queue.unlock()
-}
-
-// unbind needs the lock.
-func (s *Scheduler) unbind(f *features) {
-	if m := f.member; m != nil {
-		m.prev.next, m.next.prev, f.member = m.next, m.prev, nil
-		s.dropIfEmpty(m.group)
+	stripe.mu.Unlock()
+	if empty {
+		unregister()
 	}
 }
 
-func (s *Scheduler) dropIfEmpty(g *group) {
-	if !g.empty() {
-		return
+func (stripe *groupStripe) join(m *member, done <-chan struct{}) (g *group, isNew bool) {
+	stripe.mu.Lock()
+	defer stripe.mu.Unlock()
+	if g = stripe.groups.Get(done); g == nil {
+		g, isNew = &group{stripe: stripe, done: done}, true
+		g.ring.prev, g.ring.next = &g.ring, &g.ring
+		stripe.groups.Put(done, g)
 	}
-	if s.lastGroup == g {
-		s.lastGroup = nil
+	m.group, m.prev, m.next = g, g.ring.prev, &g.ring
+	m.prev.next, m.next.prev = m, m
+	return g, isNew
+}
+
+func (g *group) empty() bool { return g.ring.next == &g.ring }
+
+// unlink takes m out of its group, and reports whether that emptied the group.
+// It needs the stripe's lock.
+func (m *member) unlink() bool {
+	if m.next == nil {
+		return false
 	}
-	if g.unregister != nil {
-		s.queue.afterUnlock = append(s.queue.afterUnlock, g.unregister)
-		g.unregister = nil
+	m.prev.next, m.next.prev, m.prev, m.next = m.next, m.prev, nil, nil
+	if !m.group.empty() {
+		return false
+	}
+	m.group.stripe.groups.Delete(m.group.done)
+	return true
+}
+
+// leave is called under the lock of sh, the shard of m's task, when the task ends.
+func (m *member) leave(sh *shard) {
+	g := m.group
+	g.stripe.mu.Lock()
+	defer g.stripe.mu.Unlock()
+	if unregister := g.unregister; m.unlink() && unregister != nil {
+		sh.later(func() { unregister() }) // it may call the user's context
 	}
 }
 
-func (s *Scheduler) cancelGroup(g *group, reason error) {
-	s.queue.mu.Lock()
-	for n := 1; !g.empty(); n++ {
-		t := g.ring.next.task
-		s.unbind(t.extras().features)
-		s.interrupt(t, reason)
-		if s.stop(t, reason); n%sliceLen == 0 {
-			s.yield()
+// cancel cancels the newest task first, so that no key's run is stopped before
+// the one that waits for it.
+func (g *group) cancel(reason error) {
+	for {
+		g.stripe.mu.Lock()
+		m := g.ring.prev
+		if m == &g.ring {
+			g.stripe.mu.Unlock()
+			return
 		}
+		m.unlink()
+		g.stripe.mu.Unlock()
+
+		sh := m.task.lock()
+		m.task.cancel(reason)
+		sh.unlock()
 	}
-	s.queue.unlock()
+}
+
+// endedBy returns why c's CancelWith context has ended, or nil.
+func (c *config) endedBy() error {
+	if ctx := c.rare.cancelWith; ctx != nil && ctx.Err() != nil {
+		return canceledBy(context.Cause(ctx))
+	}
+	return nil
 }
 
 // followContext cancels t if its CancelWith context has ended, and then returns
 // the reason. The context tells of its end on another goroutine, some time
-// later, so workers ask too.
+// later, so workers ask too. No lock may be held.
 func (t *Task) followContext() error {
-	ctx := t.extras().cancelWith
-	if ctx == nil || ctx.Err() == nil {
+	if t.config.rare.cancelWith == nil {
 		return nil
 	}
-	reason := canceledBy(context.Cause(ctx))
-	t.cancel(reason, true)
+	reason := t.config.endedBy()
+	if reason != nil {
+		sh := t.lock()
+		t.cancel(reason)
+		sh.unlock()
+	}
 	return reason
 }

@@ -1,50 +1,48 @@
 package scheduler
 
 import (
-	"slices"
 	"time"
 
 	"github.com/scheduler/scheduler/internal/alarm"
 )
 
 // A crew is the leader-follower half of the delay queue. Of the workers that
-// have nothing to do, one, the leader, awaits the queue's next deadline; the
-// followers wait to be called. A follower is promoted by arming its timer, which
-// spares a wake-up for every run.
+// have nothing to do, one, the leader, has its timer set for the queue's next
+// deadline. The others, the followers, wait to be called. A follower is promoted
+// by setting its timer, without waking it, which spares a wake-up for every run.
 //
-// Invariant, whenever the lock is free and the queue has a deadline: the leader
-// awaits it or an earlier one, or a worker is on its way to take, or all limit
-// workers are busy. signal restores it. (A task adopted from a lane may bring the
-// next move forward unsignaled; the lanes' own deadline precedes its due time.)
+// Invariant, whenever the central lock is free and the queue has a deadline: the
+// leader awaits it or an earlier one, or a worker is on its way to take, or all
+// limit workers are busy. signal restores it. The central lock guards the crew.
 type crew struct {
 	workers int // goroutines, busy or not
 	limit   int
-	spawn   func() // starts a goroutine that calls arrive, then take
+	coming  int    // workers that will take without being called again
+	spawn   func() // starts a goroutine that calls arrive, and then take
 
 	leader    *waiter
-	timed     *waiter // whose timer is set for leaderAt: the leader, or the last one while it runs a task
-	leaderAt  instant
-	followers []*waiter // the most recently idle last
-	coming    int       // workers called or spawned that have yet to arrive
-	roused    doorbell  // to be poked after unlocking
+	followers *waiter // a list, the most recently idle first
+	timed     *waiter // whose timer is set for the queue: the leader, or the last one while it runs a task
+	leaderAt  instant // the deadline that the timer is set for
+	ringsAt   instant // when it fires, which a gap can make later
+	wokeAt    instant // when a real timer last woke the leader; 0 in virtual time
+	taken     int64   // tasks taken since wokeAt
 
-	idleTimeout time.Duration
-	alarm       alarm.Alarm
-	wokeAt      instant // when a real timer last woke the leader; 0 in virtual time
-	taken       int64   // tasks taken since
+	alarm alarm.Alarm
 }
 
 // A waiter is a worker, as the queue sees it. Any wake-up may be spurious.
 type waiter struct {
-	wake     doorbell
-	timer    *time.Timer
-	called   bool // counted in crew.coming
-	retireAt instant
+	wake       doorbell
+	timer      *time.Timer
+	prev, next *waiter // among the followers
+	called     bool    // counted in crew.coming
+	retireAt   instant
 }
 
 const (
 	// A wait longer than twice coarseLead first ends that much early, without
-	// the alarm. The kernel may stretch a long sleep by up to 100 ms.
+	// the alarm, because the kernel may stretch a long sleep by up to 100 ms.
 	coarseLead = 250 * time.Millisecond
 
 	// Dense deadlines share a wake-up: each task taken since the last one
@@ -54,12 +52,12 @@ const (
 )
 
 func (c *crew) hasFreeWorker() bool {
-	return c.leader != nil || c.coming > 0 || len(c.followers) > 0
+	return c.leader != nil || c.coming > 0 || c.followers != nil
 }
 
 // signal makes sure that a worker will meet the queue's next deadline.
 func (q *delayQueue) signal(now instant) {
-	if q.coming > 0 {
+	if q.coming > 0 || q.workers >= q.limit && !q.hasFreeWorker() {
 		return
 	}
 	at := q.next()
@@ -67,32 +65,47 @@ func (q *delayQueue) signal(now instant) {
 	case at == never && q.leader == nil:
 		return
 	case !q.hasFreeWorker():
-		if q.workers < q.limit {
-			q.workers++
-			q.coming++
-			q.spawn()
-		}
+		q.workers++
+		q.coming++
+		q.spawn()
 		return
-	case at <= now && len(q.followers) > 0: // the leader's timer can stay as it is
-		q.call(q.popFollower())
+	case q.leader != nil && q.leader == q.timed && q.ringsAt <= now:
+		// The timer is about to wake the leader. In a busy process that is sooner
+		// than a call could, since a timer's goroutine goes to the front of the line.
+		return
+	case at <= now && q.followers != nil: // the leader's timer can stay as it is
+		q.call(q.unfollow(q.followers))
 		return
 	case q.leader == nil:
-		q.leader = q.popFollower()
+		q.leader = q.unfollow(q.followers)
 	case at == never:
 		at = q.leader.retireAt
 	}
 	if at <= now {
 		q.call(q.leader)
 		q.leader = nil
-	} else if q.leader != q.timed || at < q.leaderAt || q.leaderAt <= now {
+	} else if q.leader != q.timed || at < q.leaderAt {
 		q.armLeader(at)
 	}
 }
 
-func (c *crew) popFollower() *waiter {
-	n := len(c.followers) - 1
-	w := c.followers[n]
-	c.followers[n], c.followers = nil, c.followers[:n]
+func (c *crew) follow(w *waiter) {
+	if w.next = c.followers; w.next != nil {
+		w.next.prev = w
+	}
+	c.followers = w
+}
+
+func (c *crew) unfollow(w *waiter) *waiter {
+	if w.prev != nil {
+		w.prev.next = w.next
+	} else {
+		c.followers = w.next
+	}
+	if w.next != nil {
+		w.next.prev = w.prev
+	}
+	w.prev, w.next = nil, nil
 	return w
 }
 
@@ -100,15 +113,16 @@ func (q *delayQueue) armLeader(at instant) {
 	if q.timed != nil && q.timed != q.leader {
 		q.timed.timer.Stop()
 	}
-	now := q.clock.now() // the caller's reading may be old
+	now := q.clock.Now() // the caller's reading may be old
 	at = max(at, now)
-	q.timed, q.leaderAt = q.leader, at
+	q.timed, q.leaderAt, q.ringsAt = q.leader, at, at
 	if q.wokeAt > 0 {
-		at = max(at, q.wokeAt.add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
+		q.ringsAt = max(at, q.wokeAt.Add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
 	}
-	d := time.Duration(at - now)
+	d := time.Duration(q.ringsAt - now)
 	if d > 2*coarseLead {
 		q.leaderAt = at - instant(coarseLead)
+		q.ringsAt = q.leaderAt
 		q.leader.timer.Reset(d - coarseLead)
 		return
 	}
@@ -116,46 +130,39 @@ func (q *delayQueue) armLeader(at instant) {
 	q.alarm.Set(d) // second, so that it rings when the timer is already due
 }
 
-func (c *crew) call(w *waiter) {
+// call wakes w, once the central lock is released.
+func (q *delayQueue) call(w *waiter) {
 	w.called = true
-	c.coming++
-	if c.roused != nil {
-		c.roused.poke()
+	q.coming++
+	if q.home.roused != nil {
+		q.home.roused.ring()
 	}
-	c.roused = w.wake
-}
-
-// release lets the leader of an emptied queue retire in its own time, rather
-// than at the deadline of a task that is gone.
-func (q *delayQueue) release() {
-	if q.leader != nil && q.leader.retireAt < q.leaderAt {
-		q.signal(q.clock.now())
-	}
+	q.home.roused = w.wake
 }
 
 // setLimit resizes the pool. Busy workers beyond the limit exit when they next take.
 func (q *delayQueue) setLimit(n int) {
 	q.limit = n
 	if q.workers > n {
-		for _, w := range q.followers {
-			q.call(w)
+		for q.followers != nil {
+			q.call(q.unfollow(q.followers))
 		}
 		if q.leader != nil {
 			q.call(q.leader)
+			q.leader = nil
 		}
-		q.leader, q.followers = nil, nil
 	}
-	q.signal(q.clock.now())
+	q.signal(q.clock.Now())
 }
 
 // wait parks w, as the leader if there is none, and returns the time of waking.
 func (q *delayQueue) wait(w *waiter, now instant) instant {
 	if w.wake == nil {
 		w.wake = make(doorbell, 1)
-		w.timer = time.AfterFunc(time.Hour, w.wake.poke) // cheaper to wait for than a select
+		w.timer = time.AfterFunc(time.Hour, w.wake.ring) // cheaper to wait for than a select
 		w.timer.Stop()
 	}
-	q.followers = append(q.followers, w)
+	q.follow(w)
 	if q.signal(now); w != q.leader {
 		q.standDown(w)
 		if w.retireAt != never {
@@ -164,8 +171,8 @@ func (q *delayQueue) wait(w *waiter, now instant) instant {
 	}
 	q.unlock()
 	<-w.wake
-	q.mu.Lock()
-	now = q.clock.now()
+	q.lock()
+	now = q.clock.Now()
 	q.arrive(w, now)
 	return now
 }
@@ -180,6 +187,9 @@ func (c *crew) standDown(w *waiter) {
 
 // arrive takes a worker that has just woken or started off the books.
 func (c *crew) arrive(w *waiter, now instant) {
+	if w == c.timed && c.ringsAt <= now {
+		c.timed = nil // this wake-up may have used up the timer's
+	}
 	switch {
 	case w.called:
 		w.called = false
@@ -190,16 +200,24 @@ func (c *crew) arrive(w *waiter, now instant) {
 			c.wokeAt = now
 		}
 	default:
-		i := slices.Index(c.followers, w)
-		c.followers = slices.Delete(c.followers, i, i+1)
+		c.unfollow(w)
 	}
 }
 
-// A doorbell wakes one worker. It points to nothing else, since the runtime may
-// hold on to a stopped timer's function for a while.
+// retire takes a worker that is about to exit off the books.
+func (q *delayQueue) retire(w *waiter, now instant) {
+	q.workers--
+	if q.standDown(w); w.timer != nil {
+		w.timer.Stop()
+	}
+	q.signal(now)
+}
+
+// A doorbell wakes one goroutine. It points to nothing else, since the runtime
+// may hold on to a stopped timer's function for a while.
 type doorbell chan struct{}
 
-func (d doorbell) poke() {
+func (d doorbell) ring() {
 	select {
 	case d <- struct{}{}:
 	default:

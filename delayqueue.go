@@ -1,229 +1,381 @@
 package scheduler
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/scheduler/scheduler/internal/clock"
 )
 
-// A delayQueue hands tasks to workers in due order. The heap orders what runs;
-// the wheel and the lanes only hold tasks back until their time nears.
+// How the queue works.
 //
-// Every method needs mu, which is also the scheduler's one lock. Release it
-// with unlock, which does what had to wait until then.
-type delayQueue struct {
-	// Read without the lock, on cache lines that the lock does not dirty.
-	clock clock
-	lanes atomic.Pointer[laneSet]
-	_     [64]byte
+// The queue hands waiting tasks to workers in order of due time, and then of
+// sequence number. A task is its own queue entry, and is in one of three places:
+//
+//   - the wheel of its shard, unsorted, while it is far off (wheel.go);
+//   - the heap, once it is near (heap.go);
+//   - the FIFO, if it was already due when it came, and came in order (fifo.go).
+//
+// A worker takes the earlier of the heap's head and the FIFO's, but only if it is
+// earlier than every wheel's floor, before which nothing in that wheel is due.
+// Between runs, workers turn the wheels, which moves tasks toward the heap. Idle
+// workers wait as one leader and its followers (crew.go).
+//
+// Locks. Every task belongs for life to one shard (shard.go), whose lock guards
+// it. One shard is home, and its lock is also the central lock, which guards the
+// heap, the FIFO and the crew. Code that holds another shard's lock may wait for
+// the central lock. Code that holds the central lock may only try another
+// shard's. A far-off task outside home thus needs the central lock only when it
+// makes its wheel need turning sooner than the workers were told.
+//
+// One change takes no lock: a due time that is not sealed may be raised with a
+// compare-and-swap. So a task's place can be too early, but never too late. A
+// worker that finds a task too early puts it back, and seals the due time of a
+// task that it takes.
 
-	mu    sync.Mutex
-	seq   uint64 // the last sequence number given out, unless lanes are open
-	heap  taskHeap
-	wheel wheel
-	crew
+// An instant is a reading of the scheduler's monotonic clock.
+type instant = clock.Instant
 
-	smallHeap      int           // a heap below this size takes any task
-	warmth         uint64        // a sink, which keeps the compiler from dropping warm's reads
-	stoppedInLanes uint64        // by lanes that are gone
-	trail          *[]*Task      // if set, gets every task that is placed
-	sweeping       bool          // afterUnlock must wait, since the sweep holds a lock too
-	afterUnlock    []func() bool // calls that may reach user code
-}
+const never = clock.Never
 
 const (
-	// See heapRoom.
+	// These decide when the heap takes a task that a wheel could hold. See heapRoom.
 	smallHeap = 32
 	near      = 70 * time.Millisecond
 	imminent  = 3 * time.Millisecond
 
-	// sliceLen bounds the tasks that are handled in one hold of the lock.
+	// sliceLen is the most tasks that are moved in one hold of a lock.
 	sliceLen = 128
 )
 
+// A delayQueue is the queue described above. A method that is given a task needs
+// the lock of that task's shard. Every other method needs the central lock.
+type delayQueue struct {
+	// Every call reads these, so they are kept off the cache lines that calls write.
+	clock       clock.Clock
+	shards      atomic.Pointer[shardSet] // the shards beside home, once there are any
+	spread      atomic.Bool              // new far-off tasks go to those shards
+	stamped     atomic.Bool              // sequence numbers come from the clock
+	idleTimeout time.Duration
+	home        shard
+
+	// Guarded by the central lock.
+	heap      taskHeap
+	fifo      fifo
+	away      visit // the earliest times of any wheel beside home's
+	holds     int   // while it is positive, no task is taken
+	smallHeap int
+	crew
+
+	counter atomic.Uint64 // the last sequence number, until they come from the clock
+}
+
 func (q *delayQueue) init(workers int, spawn func()) {
-	q.clock.base = time.Now().Add(-1)
-	q.wheel.floor, q.wheel.opens = never, never
+	q.clock.Start()
+	q.home.wheel.visit, q.away = noVisit, noVisit
 	q.smallHeap, q.limit, q.spawn = smallHeap, workers, spawn
 }
 
-func (q *delayQueue) unlock() {
-	if q.roused == nil && q.afterUnlock == nil {
-		q.mu.Unlock()
-		return
-	}
-	roused := q.roused
-	q.roused = nil
-	var calls []func() bool
-	if !q.sweeping {
-		calls, q.afterUnlock = q.afterUnlock, nil
-	}
-	q.mu.Unlock()
-	if roused != nil {
-		roused.poke()
-	}
-	for _, call := range calls {
-		call()
+// lock takes the central lock.
+func (q *delayQueue) lock() { q.home.mu.Lock() }
+
+// unlock releases the central lock.
+func (q *delayQueue) unlock() { q.home.unlock() }
+
+// join takes the central lock as well as sh's, which the caller holds.
+func (q *delayQueue) join(sh *shard) {
+	if sh != &q.home {
+		q.lock()
 	}
 }
 
-// breathe lets others have the lock for a moment, and returns the time.
-func (q *delayQueue) breathe() instant {
+// leave undoes join.
+func (q *delayQueue) leave(sh *shard) {
+	if sh != &q.home {
+		q.unlock()
+	}
+}
+
+// reach takes sh's lock as well as the central lock, which the caller holds. It
+// reports false if it had to let go of the central lock meanwhile.
+func (q *delayQueue) reach(sh *shard) bool {
+	if sh == &q.home || sh.mu.TryLock() {
+		return true
+	}
 	q.unlock()
-	return q.lockAt(q.clock.now())
+	sh.mu.Lock()
+	q.lock()
+	return false
 }
 
-// lockAt takes the lock. It returns now, or a new reading if it had to wait.
-func (q *delayQueue) lockAt(now instant) instant {
-	if q.mu.TryLock() {
+// unreach undoes reach.
+func (q *delayQueue) unreach(sh *shard) {
+	if sh != &q.home {
+		sh.mu.Unlock()
+	}
+}
+
+// lockAt takes sh's lock. It returns now, or a new reading if it had to wait.
+func (q *delayQueue) lockAt(sh *shard, now instant) instant {
+	if sh.mu.TryLock() {
 		return now
 	}
-	q.mu.Lock()
-	return q.clock.now()
+	sh.mu.Lock()
+	return q.clock.Now()
 }
 
-func (q *delayQueue) nextSeq() uint64 {
-	if set := q.lanes.Load(); set != nil {
-		return set.seq.Add(1)
+// breathe lets others have the central lock for a moment, and returns the time.
+func (q *delayQueue) breathe() instant {
+	q.unlock()
+	return q.lockAt(&q.home, q.clock.Now())
+}
+
+// sequence returns a number that is higher than that of every call that ended
+// before this one began, at now. It needs no lock. Once cores schedule side by
+// side a counter would be the one cache line that they all write, so from then
+// on the time serves instead, if the clock never stands still.
+func (q *delayQueue) sequence(now instant) uint64 {
+	if q.stamped.Load() {
+		return uint64(now) // higher than the counter, since each count took over a nanosecond
 	}
-	q.seq++
-	return q.seq
+	return q.counter.Add(1)
 }
 
-// len counts the tasks in the heap and the wheel.
-func (q *delayQueue) len() int { return len(q.heap) + q.wheel.len }
-
-// offer queues t. The caller must go on to signal or take.
-func (q *delayQueue) offer(t *Task, now instant) {
-	q.track(t)
-	if len(q.heap) >= q.heapRoom(t.due-now) {
-		// With a backlog the cursor stays behind, so the heap stays small.
-		q.wheel.advance(min(now, q.heap.due()))
-		if q.wheel.add(t) {
+// offer queues t, and makes sure that a worker will come for it.
+func (q *delayQueue) offer(t *Task, due, now instant) {
+	sh := t.shard()
+	sh.track(t)
+	if sh != &q.home && due > now {
+		if before := sh.wheel.visit; sh.wheel.add(t, due, now) {
+			if sh.wheel.visit != before {
+				q.callFor(sh, now)
+			}
 			return
 		}
 	}
-	q.heap.push(t)
+	q.join(sh)
+	q.place(t, due, now)
+	q.signal(now)
+	q.leave(sh)
+}
+
+// place puts t in the FIFO, the heap or its wheel. It needs both locks, and the
+// caller must go on to signal or take.
+func (q *delayQueue) place(t *Task, due, now instant) {
+	if due <= now && q.fifo.push(entry{due, t}) {
+		return
+	}
+	if sh := t.shard(); len(q.heap) >= q.heapRoom(sh, due-now) && sh.wheel.add(t, due, now) {
+		q.announce(sh)
+		return
+	}
+	q.heap.push(entry{due, t})
 }
 
 // heapRoom returns the size below which the heap takes a task at this distance.
-// A small heap is as cheap as the wheel, and needs no buckets and no wake-ups to
-// move tasks; the nearer the task, the more that counts.
-func (q *delayQueue) heapRoom(distance instant) int {
+// A small heap is as cheap as a wheel, and needs no buckets and no wake-ups to
+// move tasks. The nearer the task, the more that counts.
+func (q *delayQueue) heapRoom(sh *shard, distance instant) int {
 	switch {
-	case distance > instant(near):
-		return q.smallHeap
-	case distance > instant(imminent):
+	case distance <= instant(imminent):
+		return q.smallHeap * 8
+	case distance <= instant(near):
 		return q.smallHeap * 4
+	case sh == &q.home:
+		return q.smallHeap
 	}
-	return q.smallHeap * 8
+	return 0 // in the heap, stopping it would take the central lock
 }
 
-func (q *delayQueue) track(t *Task) {
-	if q.trail != nil {
-		*q.trail = append(*q.trail, t)
+// canStay reports whether t's place is still right with this due time.
+func (q *delayQueue) canStay(t *Task, due instant) bool {
+	if t.place >= inWheel {
+		return due >= t.shard().wheel.bucket(t.place).start
 	}
+	return t.place.queued() && due >= t.due.get()
 }
 
+// remove takes t out of the queue.
 func (q *delayQueue) remove(t *Task) {
+	sh := t.shard()
+	var emptied bool
+	if t.place >= inWheel {
+		sh.wheel.remove(t)
+		emptied = sh.wheel.len == 0
+	} else {
+		q.join(sh)
+		q.removeNear(t)
+		emptied = len(q.heap) == 0
+		q.leave(sh)
+	}
+	if emptied && q.idleTimeout > 0 {
+		// The last worker may be staying only for t. Have it look again in good time.
+		now := q.clock.Now()
+		if at := now.Add(q.idleTimeout); at < sh.wheel.opens {
+			sh.wheel.opens = at
+			q.callFor(sh, now)
+		}
+	}
+}
+
+func (q *delayQueue) removeNear(t *Task) {
 	if t.place == inHeap {
 		q.heap.remove(t)
 	} else {
-		q.wheel.remove(t)
+		q.fifo.remove(t)
 	}
 }
 
-// move gives a queued task a new due time.
-func (q *delayQueue) move(t *Task, due, now instant) {
-	if t.place != inHeap && q.wheel.canStay(t, due) {
-		t.due = due
-		return
-	}
-	q.remove(t)
-	t.due = due
-	q.offer(t, now)
+// callFor has a worker come for sh's wheel, which needs one sooner than before.
+// It needs sh's lock.
+func (q *delayQueue) callFor(sh *shard, now instant) {
+	q.join(sh)
+	q.announce(sh)
 	q.signal(now)
+	q.leave(sh)
 }
 
-// outside returns when tasks outside the heap next need moving, and a time
-// before which none of them is due.
-func (q *delayQueue) outside() (opens, floor instant) {
-	if set := q.lanes.Load(); set != nil {
-		return min(q.wheel.opens, set.opens), min(q.wheel.floor, set.floor)
+// announce tells workers of the times of sh's wheel. It needs both locks. Home's
+// wheel needs no announcing, since workers can read it.
+func (q *delayQueue) announce(sh *shard) {
+	if sh != &q.home {
+		q.shards.Load().visits[sh.index] = sh.wheel.visit
+		q.away = q.away.earliest(sh.wheel.visit)
 	}
-	return q.wheel.opens, q.wheel.floor
 }
 
-// next returns when a worker is next needed, to run a task or to move some.
+// head returns the earliest entry outside the wheels. It is due never if there is none.
+func (q *delayQueue) head() entry {
+	first := q.heap.first()
+	if q.fifo.len > 0 {
+		if e := q.fifo.first(); e.before(first) {
+			return e
+		}
+	}
+	return first
+}
+
+// wheels returns the earliest times of any wheel.
+func (q *delayQueue) wheels() visit { return q.away.earliest(q.home.wheel.visit) }
+
+// next returns when a worker is next needed, to run a task or to turn a wheel.
 func (q *delayQueue) next() instant {
-	opens, _ := q.outside()
-	return min(opens, q.heap.due())
+	if q.holds > 0 {
+		return never
+	}
+	return min(q.wheels().opens, q.head().due)
 }
 
-// peek moves at most one slice of tasks toward the heap, and returns the
-// earliest task if it is due. If it returns nil while next() <= now, there is
-// more to move.
-func (q *delayQueue) peek(now instant) *Task {
-	opens, floor := q.outside()
-	if horizon := min(now, q.heap.due()); opens <= horizon {
-		if q.wheel.opens <= horizon {
-			q.turnWheel(horizon, now)
+// hold stops workers from taking tasks until it is called again with false.
+func (q *delayQueue) hold(on bool) {
+	if on {
+		q.holds++
+	} else {
+		q.holds--
+		q.signal(q.clock.Now())
+	}
+}
+
+// front does a bounded amount of work toward finding the earliest task. If that
+// task is due, front returns its entry, and the caller must unreach its shard.
+// Otherwise the entry has no task, and there is more to do if next() <= now.
+// The central lock may be released meanwhile.
+func (q *delayQueue) front(now instant) entry {
+	e := q.head()
+	if horizon := min(now, e.due); q.wheels().opens <= horizon {
+		q.turn(horizon, now)
+		e = q.head()
+	}
+	if e.due > now || e.due >= q.wheels().floor {
+		return entry{}
+	}
+	t, sh := e.task, e.task.shard()
+	if q.reach(sh) || e == q.head() && e.due < q.wheels().floor {
+		due := t.due.get()
+		if due == e.due {
+			return e
 		}
-		if set := q.lanes.Load(); set != nil && set.opens <= horizon {
-			q.drainLanes(set, now)
+		q.removeNear(t)
+		sh.track(t)
+		q.place(t, due, now)
+	}
+	q.unreach(sh)
+	return entry{}
+}
+
+// turn moves a slice of tasks inward, from the wheel that most needs it. With a
+// backlog the horizon stays behind now, so that the heap stays small.
+func (q *delayQueue) turn(horizon, now instant) {
+	sh, set := &q.home, q.shards.Load()
+	if q.away.opens < sh.wheel.opens {
+		sh = set.soonest()
+	}
+	q.reach(sh)
+	if b := sh.wheel.survey(horizon); b != nil {
+		n := min(b.len, sliceLen)
+		sh.prefetch(b, n)
+		for range n {
+			t := sh.wheel.pop(b)
+			sh.track(t)
+			q.place(t, t.due.get(), now)
 		}
-		_, floor = q.outside()
+		if b.len == 0 {
+			sh.wheel.survey(horizon)
+		}
 	}
-	if due := q.heap.due(); due <= now && due < floor {
-		return q.heap[0].task
+	if sh != &q.home {
+		q.announce(sh)
+		q.away = set.earliest()
 	}
-	return nil
+	q.unreach(sh)
 }
 
-func (q *delayQueue) turnWheel(horizon, now instant) {
-	q.wheel.advance(horizon)
-	b := q.wheel.survey()
-	if b == nil {
-		return
-	}
-	n := min(b.len, sliceLen)
-	q.warmth += warm(&b.bag, n, b.start-horizon <= 1<<finestShift)
-	for range n {
-		q.offer(q.wheel.pop(b), now)
-	}
-	if b.len == 0 {
-		q.wheel.survey()
-	}
-}
-
-// take blocks until a task is due, and returns it with the time. It returns nil
-// when w should exit. The lock is released while it waits.
+// take blocks until a task is due, and returns it with the time. The caller then
+// holds the lock of the task's shard as well. take returns nil when w should
+// exit. The central lock is released while it waits.
 func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 	w.retireAt = never
 	if q.idleTimeout > 0 {
-		w.retireAt = now.add(q.idleTimeout)
+		w.retireAt = now.Add(q.idleTimeout)
 	}
 	for q.workers <= q.limit {
-		if t := q.peek(now); t != nil {
-			q.heap.remove(t)
-			q.taken++
-			q.signal(now)
-			return t, now
-		}
-		if q.next() <= now {
-			now = q.breathe()
+		if q.next() > now {
+			// The last free worker stays for as long as a task waits.
+			if now >= w.retireAt && (q.next() == never || q.hasFreeWorker()) {
+				break
+			}
+			now = q.wait(w, now)
 			continue
 		}
-		// The last free worker stays for as long as a task waits.
-		if now >= w.retireAt && (q.next() == never || q.hasFreeWorker()) {
-			break
+		if e := q.front(now); e.task != nil {
+			if q.workers <= q.limit && q.holds == 0 && e.task.due.sealAt(e.due) {
+				q.removeNear(e.task)
+				q.taken++
+				q.signal(now)
+				return e.task, now
+			}
+			q.unreach(e.task.shard())
 		}
-		now = q.wait(w, now)
+		now = q.breathe()
 	}
-	q.workers--
-	if q.standDown(w); w.timer != nil {
-		w.timer.Stop()
-	}
-	q.signal(now)
+	q.retire(w, now)
 	return nil, now
+}
+
+// lag returns how long the oldest due task has waited. If every worker is busy,
+// it first turns the wheels as the next free one would have to.
+func (q *delayQueue) lag(now instant) time.Duration {
+	for {
+		e := q.front(now)
+		if e.task != nil {
+			q.unreach(e.task.shard())
+		}
+		if q.signal(now); e.task != nil {
+			return time.Duration(now - e.due)
+		}
+		if min(q.head().due, q.wheels().floor) > now {
+			return 0
+		}
+		q.breathe()
+	}
 }

@@ -5,7 +5,8 @@
 // Make a [Scheduler] with [New]. Give it work with [Scheduler.Schedule],
 // [Scheduler.ScheduleAtFixedRate], [Scheduler.ScheduleWithFixedDelay],
 // [Scheduler.ScheduleOn], [Call] or [NewKeyed]. Control each task through its
-// [Task], and end with [Scheduler.Shutdown] or [Scheduler.Close].
+// [Task], look inside with [Scheduler.Stats] and [Task.Info], and end with
+// [Scheduler.ShutdownWithin].
 //
 // # Time and order
 //
@@ -22,14 +23,16 @@
 // The first line that fits an attempt decides:
 //
 //	the function panics or calls Goexit      a failure, as a *PanicError
-//	it returns ErrFinished                   the task ends Succeeded
+//	it returns ErrFinished, wrapped or not   the task ends Succeeded
 //	it was canceled, and its error says so   the task ends Canceled
 //	it returns any other error               a failure
 //	it returns nil                           a one-shot ends Succeeded
 //
-// A failure goes to the error handler, which by default logs it. It ends the task
-// as [Failed], unless [Retry] or [ContinueOnError] applies. Where a stop prevents
-// a further run or attempt, the task ends [Canceled].
+// A failure goes to the error handler, which by default logs it. Unless [Retry]
+// applies, it ends a one-shot as [Failed]. A periodic task goes on after a
+// returned error, and one with a trigger after a panic too; [ContinueOnError] and
+// [StopOnError] change that. A task whose last run failed ends Failed. Where a
+// stop prevents a further run or attempt, the task ends [Canceled].
 //
 // # Concurrency
 //

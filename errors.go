@@ -22,9 +22,13 @@ var (
 	// [context.Canceled] in turn.
 	ErrCanceled error = canceledError{}
 
-	// ErrFinished is how a periodic task says that its work is done. Returned
-	// unwrapped by a task's function, it ends the task as [Succeeded].
+	// ErrFinished is how a periodic task says that its work is done. Returned by
+	// a task's function, bare or wrapped, it ends the task as [Succeeded]. Joined
+	// with another error, it is a failure.
 	ErrFinished = errors.New("scheduler: task finished")
+
+	// ErrLate is the failure of a one-shot that missed its [StartWithin].
+	ErrLate = errors.New("scheduler: task could not start in time")
 )
 
 var (

@@ -358,12 +358,12 @@ func ExampleContinueOnError() {
 	defer s.Close()
 
 	task, _ := s.ScheduleAtFixedRate(0, time.Millisecond, func(context.Context) error {
-		return errors.New("no route to host")
+		panic("nil map")
 	}, scheduler.ContinueOnError(), scheduler.MaxRuns(2))
 	<-task.Done()
 	// Output:
-	// no route to host - final: false
-	// no route to host - final: false
+	// scheduler: panic: nil map - final: false
+	// scheduler: panic: nil map - final: true
 }
 
 func ExampleWithMaxTasks() {

@@ -16,27 +16,38 @@ func Call[T any](s *Scheduler, delay time.Duration, fn func(context.Context) (T,
 	if s == nil {
 		return nil, errNilScheduler
 	}
-	return call(s, s.futures, delay, fn, opts)
-}
-
-func call[T any](s *Scheduler, template *extras, delay time.Duration, fn func(context.Context) (T, error), opts []TaskOption) (*Future[T], error) {
 	if fn == nil {
 		return nil, errNilFunc
 	}
-	both := new(struct {
-		future Future[T]
-		task   Task
-	})
-	f := &both.future
-	f.Task = &both.task
-	_, err := s.scheduleTask(f.Task, template, timing{delay: delay}, func(ctx context.Context) (err error) {
-		f.value, err = fn(ctx)
-		return err
-	}, opts)
-	if err != nil {
+	f := newFuture(fn)
+	if err := f.configure(s.shardFor(delay), future, nil, opts); err != nil {
+		return nil, err
+	}
+	if err := f.call(delay, fn); err != nil {
 		return nil, err
 	}
 	return f, nil
+}
+
+// newFuture allocates a future in one piece with its task.
+func newFuture[T any](fn func(context.Context) (T, error)) *Future[T] {
+	all := new(struct {
+		future Future[T]
+		task   Task
+		more   more
+	})
+	all.future.Task, all.task.more, all.more.origin = &all.task, &all.more, entryOf(fn)
+	return &all.future
+}
+
+// call schedules the task of f, which has its config.
+func (f *Future[T]) call(delay time.Duration, fn func(context.Context) (T, error)) error {
+	now := f.scheduler().queue.clock.Now()
+	_, err := f.schedule(func(ctx context.Context) (err error) {
+		f.value, err = fn(ctx)
+		return err
+	}, now.Add(delay), now)
+	return err
 }
 
 // Get waits like [Task.Wait], and returns the function's value. With an error it

@@ -13,19 +13,15 @@ import (
 // If ctx ends, InvokeAll cancels what is unfinished and returns the futures with
 // the context's error. If a function is refused, it cancels the others and
 // returns only the refusal. It never returns while one of them is running.
+//
+// Called from a run of s, with that run's context, it lends the run's worker to
+// fns while it waits, so nesting never deadlocks.
 func InvokeAll[T any](ctx context.Context, s *Scheduler, fns ...func(context.Context) (T, error)) ([]*Future[T], error) {
-	futures, err := invoke(ctx, s, nil, fns)
+	inv, futures, err := invoke(ctx, s, false, fns)
 	if err != nil {
 		return nil, err
 	}
-	// Backward, so that most are over by their turn and need no channel.
-	for _, f := range slices.Backward(futures) {
-		if err := await(ctx, f.Done()); err != nil {
-			cancelAndWait(futures)
-			return futures, err
-		}
-	}
-	return futures, nil
+	return futures, inv.wait(ctx)
 }
 
 // InvokeAny runs fns on s, returns the value of the first to succeed, and cancels
@@ -34,24 +30,22 @@ func InvokeAll[T any](ctx context.Context, s *Scheduler, fns ...func(context.Con
 //
 // If ctx ends or a function is refused, InvokeAny cancels what is unfinished and
 // returns that error. It never returns while one of the functions is running.
+// Like [InvokeAll], it may be called from a run of s.
 func InvokeAny[T any](ctx context.Context, s *Scheduler, fns ...func(context.Context) (T, error)) (T, error) {
 	var zero T
 	if len(fns) == 0 {
 		return zero, invalid("fns is empty")
 	}
-	r := &race{left: len(fns), decided: make(chan struct{})}
-	futures, err := invoke(ctx, s, r, fns)
-	if err != nil {
-		return zero, err
+	inv, futures, err := invoke(ctx, s, true, fns)
+	if err == nil {
+		err = inv.wait(ctx)
 	}
-	err = await(ctx, r.decided)
-	cancelAndWait(futures)
 	if err != nil {
 		return zero, err
 	}
 	errs := make([]error, len(futures))
 	for i, f := range futures {
-		if f.Task == r.winner {
+		if f.Task == inv.winner {
 			return f.value, nil
 		}
 		errs[i] = f.outcome()
@@ -59,26 +53,46 @@ func InvokeAny[T any](ctx context.Context, s *Scheduler, fns ...func(context.Con
 	return zero, errors.Join(errs...)
 }
 
+// An invocation is one call of InvokeAll or InvokeAny, and the owner of its
+// tasks. They all belong to the home shard, whose lock guards the invocation.
+type invocation struct {
+	config  config
+	tasks   []*Task
+	first   bool          // the first success decides
+	left    int           // unfinished tasks, plus 1 while more are being submitted
+	winner  *Task         // the first to succeed
+	decided chan struct{} // closed once there is a winner that counts, or no task is left
+	over    chan struct{} // closed once no task is left
+
+	// For a call from a run, whose worker a guest goroutine stands in for.
+	host     *run
+	lent     doorbell      // holds a token while any guest of host has a task
+	ready    []*Task       // tasks that have been queued since the guest last looked
+	changed  doorbell      // rung when ready grows
+	departed chan struct{} // closed when the guest has exited
+}
+
 // invoke submits all of fns, or leaves none unfinished.
-func invoke[T any](ctx context.Context, s *Scheduler, o owner, fns []func(context.Context) (T, error)) ([]*Future[T], error) {
+func invoke[T any](ctx context.Context, s *Scheduler, first bool, fns []func(context.Context) (T, error)) (*invocation, []*Future[T], error) {
 	if s == nil {
-		return nil, errNilScheduler
+		return nil, nil, errNilScheduler
 	}
 	if ctx == nil {
-		return nil, errNilContext
+		return nil, nil, errNilContext
 	}
 	for i, fn := range fns {
 		if fn == nil {
-			return nil, invalid("fns[%d] is nil", i)
+			return nil, nil, invalid("fns[%d] is nil", i)
 		}
 	}
-	template := s.futures.clone().share()
-	f := template.edit()
-	f.owner, f.values = o, valuesOf(ctx)
+	inv := newInvocation(ctx, s, first, len(fns))
 	futures := make([]*Future[T], 0, len(fns))
-	defer func() { // after a refusal, or a hook's panic
-		if len(futures) < len(fns) {
-			cancelAndWait(futures)
+	defer func() {
+		s.queue.lock()
+		inv.countDown()
+		s.queue.unlock()
+		if len(futures) < len(fns) { // after a refusal, or a hook's panic
+			inv.cancelAndWait()
 		}
 	}()
 	for _, fn := range fns {
@@ -86,42 +100,155 @@ func invoke[T any](ctx context.Context, s *Scheduler, o owner, fns []func(contex
 		if ctx.Err() != nil {
 			delay = time.Duration(never) // only to be canceled
 		}
-		f, err := call(s, template, delay, fn, nil)
-		if err != nil {
-			return nil, err
+		f := newFuture(fn)
+		f.config = &inv.config
+		if err := f.call(delay, fn); err != nil {
+			return nil, nil, err
 		}
-		futures = append(futures, f)
+		futures, inv.tasks = append(futures, f), append(inv.tasks, f.Task)
 	}
-	return futures, nil
+	return inv, futures, nil
 }
 
-func cancelAndWait[T any](futures []*Future[T]) {
+func newInvocation(ctx context.Context, s *Scheduler, first bool, n int) *invocation {
+	inv := &invocation{first: first, left: 1, tasks: make([]*Task, 0, n), over: make(chan struct{})}
+	if inv.decided = inv.over; first {
+		inv.decided = make(chan struct{})
+	}
+	_ = inv.config.derive(&s.queue.home.plain[future], future, nil) // without options it cannot fail
+	inv.config.values, inv.config.editRare().owner = valuesOf(ctx), inv
+	if r := runOf(ctx); r != nil {
+		if t := r.task.Load(); t != nil && t.scheduler() == s && !r.isOver() {
+			inv.host, inv.lent, inv.changed = r, r.lending(), make(doorbell, 1)
+		}
+	}
+	return inv
+}
+
+// wait waits for the decision, and then until nothing of inv is running.
+func (inv *invocation) wait(ctx context.Context) error {
+	if inv.host != nil && ctx.Err() == nil {
+		inv.departed = make(chan struct{})
+		go (&worker{s: inv.config.shard.s, guest: inv}).work()
+		defer func() { <-inv.departed }()
+	}
+	err := await(ctx, inv.decided)
+	if err != nil || inv.first {
+		inv.cancelAndWait()
+	}
+	return err
+}
+
+func (inv *invocation) cancelAndWait() {
 	// Backward, so that a worker set free finds none of them still waiting.
-	for _, f := range slices.Backward(futures) {
-		f.Cancel()
+	for _, t := range slices.Backward(inv.tasks) {
+		t.Cancel()
 	}
-	for _, f := range futures {
-		<-f.Done()
-	}
+	<-inv.over
 }
 
-// A race owns the tasks of an InvokeAny. It is guarded by the lock until decided closes.
-type race struct {
-	left    int
-	winner  *Task
-	decided chan struct{}
+func (inv *invocation) admitted(*Task) { inv.left++ }
+
+func (inv *invocation) waits(t *Task, due instant) instant {
+	if inv.host != nil {
+		inv.ready = append(inv.ready, t)
+		inv.changed.ring()
+	}
+	return due
 }
 
-func (r *race) finished(t *Task) {
-	if r.winner != nil {
+func (inv *invocation) ended(t *Task) {
+	if inv.first && inv.winner == nil && t.state == succeeded {
+		inv.winner = t
+		close(inv.decided)
+	}
+	inv.countDown()
+}
+
+func (inv *invocation) countDown() {
+	if inv.left--; inv.left > 0 {
 		return
 	}
-	if r.left--; t.state == succeeded {
-		r.winner = t
+	if inv.first && inv.winner == nil {
+		close(inv.decided)
 	}
-	if r.winner != nil || r.left == 0 {
-		close(r.decided)
-	}
+	close(inv.over)
 }
 
-func (*race) describe(_ *Task, err error) error { return err }
+// take is worker.take for the guest w, which takes only inv's tasks, ahead of
+// their turn in the queue.
+func (inv *invocation) take(w *worker, r *run) bool {
+	q := &w.s.queue
+	if w.task != nil {
+		w.commit(w.endRun())
+		q.unlock()
+	}
+	if w.borrowing {
+		w.borrowing = false
+		<-inv.lent
+	}
+	for at := instant(0); inv.awaitTurn(at); {
+		q.lock()
+		now := q.clock.Now()
+		var t *Task
+		if t, at = inv.nextReady(now); t != nil {
+			t.withdraw()
+			w.borrowing = true
+			w.begin(t, r, now)
+			return true
+		}
+		q.unlock()
+		<-inv.lent
+	}
+	close(inv.departed)
+	return false
+}
+
+// awaitTurn waits until at, or until a task is queued, and then until no other
+// guest is using the host's worker. It reports false if the guest should exit.
+func (inv *invocation) awaitTurn(at instant) bool {
+	if wait := time.Duration(at - inv.config.shard.s.queue.clock.Now()); wait > 0 {
+		timer := time.NewTimer(wait)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-inv.changed:
+		case <-inv.decided:
+			return false
+		}
+	}
+	select {
+	case inv.lent <- struct{}{}:
+	case <-inv.decided:
+		return false
+	}
+	if inv.host.isOver() { // it has no worker to lend any more
+		<-inv.lent
+		return false
+	}
+	return true
+}
+
+// nextReady returns a task that is due, or else when to look again.
+func (inv *invocation) nextReady(now instant) (*Task, instant) {
+	at := never
+	switch q := &inv.config.shard.s.queue; {
+	case inv.winner != nil:
+		return nil, at
+	case q.holds > 0 || q.limit == 0: // a shutdown is at work
+		return nil, now.Add(time.Millisecond)
+	}
+	for len(inv.ready) > 0 && !inv.ready[0].place.queued() {
+		inv.ready = inv.ready[1:]
+	}
+	for _, t := range inv.ready {
+		if !t.place.queued() {
+			continue
+		}
+		if t.due.seal() <= now {
+			return t, 0
+		}
+		at = min(at, t.due.get())
+	}
+	return nil, at
+}

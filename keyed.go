@@ -2,41 +2,56 @@ package scheduler
 
 import (
 	"context"
-	"fmt"
-	"maps"
+	"hash/maphash"
+	"iter"
+	"slices"
 	"time"
 	"unsafe"
+
+	"github.com/scheduler/scheduler/internal/table"
 )
 
 // A Keyed runs one function for many keys, each at its own time: to debounce, to
 // expire or to reconcile. A key has at most one pending and one active run, and
 // an idle key costs nothing. Each run is a one-shot task of its own.
 //
+// Keys are often secrets, so none is put in a log or an error unless its type is
+// a [log/slog.LogValuer]. [Task.Key] gives the key to an error handler.
+//
 // Its methods are safe for concurrent use, from the function too.
 type Keyed[K comparable] struct {
-	s        *Scheduler
-	fn       func(context.Context, K) error
-	call     Func // fn, for any task that is not decorated
-	template *extras
+	s     *Scheduler
+	fn    func(context.Context, K) error
+	call  Func // fn, for any task that is not decorated
+	parts []keyedPart[K]
+}
 
-	// Guarded by the scheduler's lock.
-	latest     map[K]*Task // each live key's newest task
-	superseded map[K]*Task // running tasks that a newer one waits for
-	peak       int         // of len(latest), since it was made
+// A keyedPart holds the keys that hash to one shard, whose lock thus guards both
+// a key's entry and its tasks.
+type keyedPart[K comparable] struct {
+	config  config
+	current table.Table[K, *keyedTask[K]] // each live key's running or waiting task
+	_       [48]byte                      // to a cache line
 }
 
 // A keyedTask puts the key behind the task, where it needs no pointer of its own.
 type keyedTask[K comparable] struct {
 	Task
-	key K
+	key   K
+	since instant       // when the first call that it serves was made
+	next  *keyedTask[K] // the run that is blocked until this one ends
 }
 
-// keyOf needs a task that Keyed[K] made.
-func keyOf[K comparable](t *Task) K { return (*keyedTask[K])(unsafe.Pointer(t)).key }
+// A keyOwner is an owner whose tasks have keys.
+type keyOwner interface {
+	key(t *Task) any
+	origin() uintptr // the entry of the user's function
+	// blockedUntil returns when the run that waits for t is due, or never. It needs t's lock.
+	blockedUntil(t *Task) instant
+}
 
 // NewKeyed returns a Keyed that runs fn on s. The options apply to each run's
-// task, as they would to a one-shot. Failures reach the error handler with the
-// key in their message.
+// task, as they would to a one-shot.
 func NewKeyed[K comparable](s *Scheduler, fn func(context.Context, K) error, opts ...TaskOption) (*Keyed[K], error) {
 	if s == nil {
 		return nil, errNilScheduler
@@ -44,178 +59,282 @@ func NewKeyed[K comparable](s *Scheduler, fn func(context.Context, K) error, opt
 	if fn == nil {
 		return nil, errNilFunc
 	}
-	x := s.defaults.clone()
-	if err := x.apply(oneShot, opts); err != nil {
+	var c config
+	if err := c.derive(&s.defaults, oneShot, opts); err != nil {
 		return nil, err
 	}
-	k := &Keyed[K]{s: s, fn: fn, template: x.share(), latest: map[K]*Task{}, superseded: map[K]*Task{}}
-	k.call = func(ctx context.Context) error { return fn(ctx, keyOf[K](ctx.(*run).task)) }
-	x.edit().owner = k
+	shards := s.openShards().shards
+	k := &Keyed[K]{s: s, fn: fn, parts: make([]keyedPart[K], len(shards))}
+	k.call = func(ctx context.Context) error { return fn(ctx, k.taskOf(ctx.(*run).task.Load()).key) }
+	c.editRare().owner = k
+	for i := range k.parts {
+		c.shard = &shards[i]
+		k.parts[i].config = c
+	}
 	return k, nil
 }
 
 // Set makes key's next run due after delay, in place of a pending run or a
-// waiting retry. If the key is running, exactly one more run follows.
+// waiting retry, and starts again at attempt 1. If the key is running, exactly
+// one more run follows.
 //
-// It returns [ErrShutdown] after a shutdown, and [ErrFull] only for an idle key.
-func (k *Keyed[K]) Set(key K, delay time.Duration) error { return k.set(key, delay, false) }
+// It returns [ErrFull] only for an idle key, and an error that matches
+// [ErrCanceled] once a [CancelWith] context has ended. After a shutdown it moves
+// a pending run as [Task.Reset] would, and leaves a flushed one due. It then
+// returns [ErrShutdown] if there is no pending run, or the policy cancels it.
+func (k *Keyed[K]) Set(key K, delay time.Duration) error {
+	return k.set(key, request{delay: delay, longest: time.Duration(never)})
+}
 
-// SetEarlier is [Keyed.Set], except that a run or retry that is due sooner stays.
-func (k *Keyed[K]) SetEarlier(key K, delay time.Duration) error { return k.set(key, delay, true) }
+// SetEarlier is [Keyed.Set], except that a run or retry that is due sooner stays,
+// even the retry of a run that is in progress. It keeps the count of attempts, so
+// a backoff goes on growing however often a failing key is set.
+func (k *Keyed[K]) SetEarlier(key K, delay time.Duration) error {
+	return k.set(key, request{delay: delay, longest: time.Duration(never), ifEarlier: true})
+}
+
+// Debounce is [Keyed.Set] with the delay quiet, except that the run is due at
+// most longest after the first call that it serves. So constant input cannot
+// hold it off. longest below quiet is [ErrInvalid].
+func (k *Keyed[K]) Debounce(key K, quiet, longest time.Duration) error {
+	if longest < quiet {
+		return invalid("longest is %v, must be at least quiet, which is %v", longest, quiet)
+	}
+	return k.set(key, request{delay: quiet, longest: longest})
+}
 
 // Reset moves key's pending run, like [Task.Reset]. It reports false if there is
 // none, or only a retry.
 func (k *Keyed[K]) Reset(key K, delay time.Duration) bool {
-	if !usable(key) {
-		return false
-	}
-	now := k.s.queue.clock.now()
-	k.s.queue.mu.Lock()
-	defer k.s.queue.unlock()
-	t := k.latest[key]
-	return t != nil && t.state == waiting && !t.awaitsRetry() && k.s.reset(t, now.add(delay), now)
+	part, t := k.lock(key)
+	defer part.unlock()
+	now := k.s.queue.clock.Now()
+	t = t.pending()
+	return t != nil && t.retries() == 0 && t.reset(now.Add(delay), now)
 }
 
 // Stop drops key's pending run or retry, and reports whether there was one. A run
 // in progress goes on, but is not retried.
-func (k *Keyed[K]) Stop(key K) bool {
-	if !usable(key) {
-		return false
-	}
-	k.s.queue.mu.Lock()
-	defer k.s.queue.unlock()
-	t := k.latest[key]
+func (k *Keyed[K]) Stop(key K) bool { return k.end(key, (*Task).stop) }
+
+// Cancel is [Keyed.Stop], and also cancels the context of key's run in progress,
+// with cause [ErrCanceled]. It does that even when it returns false.
+func (k *Keyed[K]) Cancel(key K) bool { return k.end(key, (*Task).cancel) }
+
+func (k *Keyed[K]) end(key K, how func(*Task, error) bool) bool {
+	part, t := k.lock(key)
+	defer part.unlock()
 	if t == nil {
 		return false
 	}
-	pending := t.state == waiting
-	k.s.stop(t, ErrCanceled)
+	pending := t.pending() != nil
+	if t.next != nil {
+		t.next.stop(ErrCanceled)
+	}
+	how(&t.Task, ErrCanceled)
 	return pending
 }
 
+// Delay returns the time until key's pending run or retry is due, which is
+// negative if it is overdue. It reports false if there is none.
+func (k *Keyed[K]) Delay(key K) (time.Duration, bool) {
+	part, t := k.lock(key)
+	defer part.unlock()
+	if t = t.pending(); t == nil {
+		return 0, false
+	}
+	return t.delay(), true
+}
+
 // Len returns the number of keys that are pending or running.
-func (k *Keyed[K]) Len() int {
-	k.s.queue.mu.Lock()
-	defer k.s.queue.unlock()
-	return len(k.latest)
+func (k *Keyed[K]) Len() (n int) {
+	for i := range k.parts {
+		part := k.parts[i].lock()
+		n += part.current.Len()
+		part.unlock()
+	}
+	return n
 }
 
-// usable reports whether a map can find key again, which a NaN prevents. For a
-// key that holds a slice, say, it panics as the map would, but outside the lock.
-func usable[K comparable](key K) bool {
-	same := key
-	return key == same
+// Keys yields the keys that are pending or running, each once, in no order. The
+// loop's body may call any method of k. A key that is set or ends meanwhile may
+// or may not be yielded.
+func (k *Keyed[K]) Keys() iter.Seq[K] {
+	return func(yield func(K) bool) {
+		var keys []K
+		for i := range k.parts {
+			part := k.parts[i].lock()
+			keys = slices.AppendSeq(slices.Grow(keys[:0], part.current.Len()), part.current.Keys())
+			part.unlock()
+			for _, key := range keys {
+				if !yield(key) {
+					return
+				}
+			}
+		}
+	}
 }
 
-func (k *Keyed[K]) set(key K, delay time.Duration, ifEarlier bool) error {
-	if !usable(key) {
-		return invalid("key %v does not equal itself", key)
+// lock takes the lock of key's part, and returns the part and key's current task,
+// or nil. A key that holds a slice, say, panics as in a map, but before the lock.
+func (k *Keyed[K]) lock(key K) (*keyedPart[K], *keyedTask[K]) {
+	part := k.parts[maphash.Comparable(hashSeed, key)&uint64(len(k.parts)-1)].lock()
+	return part, part.current.Get(key)
+}
+
+func (p *keyedPart[K]) lock() *keyedPart[K] {
+	p.config.shard.mu.Lock()
+	return p
+}
+
+func (p *keyedPart[K]) unlock() { p.config.shard.unlock() }
+
+// pending returns the pending run or retry of the key whose current task is t,
+// or nil. t may be nil.
+func (t *keyedTask[K]) pending() *keyedTask[K] {
+	if t != nil && t.state == running {
+		return t.next
 	}
-	s := k.s
-	s.queue.mu.Lock()
-	old := k.latest[key]
-	now := s.queue.clock.now() // second: reading the clock waits for earlier cache misses
-	updated := k.update(old, now.add(delay), now, ifEarlier)
-	s.queue.unlock()
-	if updated {
-		return nil
+	return t
+}
+
+// A request is the arguments of Set, SetEarlier or Debounce.
+type request struct {
+	delay, longest time.Duration
+	ifEarlier      bool
+}
+
+func (k *Keyed[K]) set(key K, r request) error {
+	if same := key; key != same {
+		return invalid("the key does not equal itself, as a NaN does not")
+	}
+	if err := k.parts[0].config.endedBy(); err != nil {
+		return err
+	}
+	part, current := k.lock(key)
+	now := k.s.queue.clock.Now() // second, because reading the clock waits for earlier cache misses
+	served, err := current.serve(r, now)
+	part.unlock()
+	if served {
+		return err
 	}
 
-	t, fn := &(&keyedTask[K]{key: key}).Task, k.call
-	if s.hooks != nil { // a decorator may pass on any context
+	t, fn := &keyedTask[K]{key: key, since: now}, k.call
+	if k.s.hooks != nil { // a decorator may pass on any context
 		fn = func(ctx context.Context) error { return k.fn(ctx, key) }
 	}
-	fn, err := s.prepare(t, k.template, timing{delay: delay}, fn, nil, now)
-	if err != nil {
+	t.config = &part.config
+	if fn, err = t.prepare(fn, now.Add(r.delay), now.Add(r.longest), now); err != nil {
 		return err
 	}
+	if err := part.add(t, fn, r, now); err != nil {
+		return err
+	}
+	return t.config.endedBy()
+}
 
-	s.queue.mu.Lock()
-	defer s.queue.unlock()
-	old = k.latest[key]
-	if k.update(old, now.add(delay), now, ifEarlier) { // another Set came between
-		s.stop(t, ErrCanceled)
-		return nil
+// serve meets a request without a new task, if it can. t is the key's current
+// task, or nil.
+func (t *keyedTask[K]) serve(r request, now instant) (served bool, err error) {
+	pending := t.pending()
+	if pending == nil || !pending.adjust(r, now) {
+		return false, nil
 	}
-	if old != nil && old.state == running && t.state == fresh {
-		t.ownPlan().blocked = true
+	if pending.state.final() { // the shutdown's policy has no place for its new time
+		return true, ErrShutdown
 	}
-	if err := s.admit(t, fn, now, old != nil); err != nil || t.state.final() {
+	if pending != t && !r.ifEarlier {
+		t.stop(ErrCanceled) // pending takes the place of any retry
+	}
+	return true, nil
+}
+
+// adjust moves a pending run or retry as r asks. It reports false if r asks for
+// a new task instead.
+func (t *keyedTask[K]) adjust(r request, now instant) bool {
+	slot, latest := now.Add(r.delay), never
+	switch {
+	case r.ifEarlier && (t.retries() > 0 && t.due.get() <= slot || t.retries() == 0 && t.slot() <= slot):
+		return true
+	case r.ifEarlier:
+		latest = t.due.get()
+	case r.longest != time.Duration(never):
+		latest = max(t.since.Add(r.longest), min(t.due.get(), now))
+		slot = min(slot, latest)
+	}
+	switch shutdown := t.scheduler().IsShutdown(); {
+	case shutdown || r.ifEarlier && t.retries() > 0:
+		t.reset(slot, now)
+	case t.retries() > 0:
+		return false // a new task starts again at attempt 1
+	default:
+		t.aim(slot, latest, now)
+	}
+	return true
+}
+
+// add admits the prepared task t as its key's next run.
+func (p *keyedPart[K]) add(t *keyedTask[K], fn Func, r request, now instant) error {
+	defer p.lock().unlock()
+	current := p.current.Get(t.key)
+	if served, err := current.serve(r, now); served { // another call came between
+		t.stop(ErrCanceled)
 		return err
 	}
-	k.latest[key] = t
-	k.peak = max(k.peak, len(k.latest))
-	if old != nil {
-		if old.state == running {
-			k.superseded[key] = old
-			s.successors++
-		}
-		s.stop(old, ErrCanceled) // the new task takes the place of any retry
+	if current != nil {
+		t.hold(blocked)
+	}
+	if err := t.admit(fn, now); err != nil || t.state.final() {
+		return err
+	}
+	if current != nil && !r.ifEarlier {
+		current.stop(ErrCanceled) // t takes the place of any retry
 	}
 	return nil
 }
 
-// update serves a Set with the key's present task, if it can.
-func (k *Keyed[K]) update(t *Task, slot, now instant, ifEarlier bool) bool {
-	if t == nil || t.state != waiting || k.s.IsShutdown() {
-		return false
+// taskOf needs a task that k made.
+func (*Keyed[K]) taskOf(t *Task) *keyedTask[K] { return (*keyedTask[K])(unsafe.Pointer(t)) }
+
+func (k *Keyed[K]) key(t *Task) any { return k.taskOf(t).key }
+
+func (k *Keyed[K]) origin() uintptr { return entryOf(k.fn) }
+
+func (k *Keyed[K]) blockedUntil(t *Task) instant {
+	if next := k.taskOf(t).next; next != nil && next.status() == Pending {
+		return next.due.get()
 	}
-	if t.awaitsRetry() {
-		return ifEarlier && t.due <= slot
-	}
-	x, was, due := t.extras(), t.due, slot
-	if x.plan != nil {
-		was = x.plan.slot // before jitter
-	}
-	if ifEarlier && was <= slot {
-		return true
-	}
-	if p := x.plan; p != nil {
-		p.restart(slot)
-		if due, _ = p.aim(x, now); ifEarlier {
-			due = min(due, t.due)
-		}
-	}
-	k.s.setDue(t, due, now)
-	return true
+	return never
 }
 
-func (k *Keyed[K]) finished(t *Task) {
-	key := keyOf[K](t)
-	older, latest := k.superseded[key], k.latest[key]
-	switch {
-	case older == nil && t == latest:
-		k.forget(key)
-		return
-	case t == latest:
-		k.latest[key] = older
-	case t == older:
-		k.unblock(latest)
+func (k *Keyed[K]) admitted(task *Task) {
+	t, keys := k.taskOf(task), &k.parts[task.shard().index].current
+	if t.is(blocked) {
+		keys.Get(t.key).next = t
+	} else {
+		keys.Put(t.key, t)
+	}
+}
+
+// waits merges a retry with the run that SetEarlier asked for meanwhile.
+func (k *Keyed[K]) waits(t *Task, due instant) instant {
+	if next := k.taskOf(t).next; next != nil {
+		due = min(due, max(next.due.get(), k.s.queue.clock.Now()))
+		next.stop(ErrCanceled)
+	}
+	return due
+}
+
+func (k *Keyed[K]) ended(task *Task) {
+	t, keys := k.taskOf(task), &k.parts[task.shard().index].current
+	switch next := t.next; {
+	case t.is(blocked):
+		keys.Get(t.key).next = nil
+	case next == nil:
+		keys.Delete(t.key)
 	default:
-		return // a retry that Set replaced, or a task that was never admitted
+		t.next = nil
+		keys.Put(t.key, next)
+		next.succeed(task)
 	}
-	delete(k.superseded, key)
-	k.s.successors--
-}
-
-func (k *Keyed[K]) unblock(t *Task) {
-	now := k.s.queue.clock.now()
-	p := t.extras().plan
-	p.blocked, p.wasDue = false, t.due <= k.s.policyAt && k.s.IsShutdown()
-	t.due = max(t.due, now)
-	k.s.requeue(t, now)
-}
-
-// forget drops key. Go's maps never shrink, so one that is nearly empty is replaced.
-func (k *Keyed[K]) forget(key K) {
-	delete(k.latest, key)
-	if k.peak >= 1024 && len(k.latest) < k.peak/32 {
-		small := make(map[K]*Task, len(k.latest))
-		maps.Copy(small, k.latest)
-		k.latest, k.peak = small, len(small)
-	}
-}
-
-func (k *Keyed[K]) describe(t *Task, err error) error {
-	return fmt.Errorf("key %v: %w", keyOf[K](t), err)
 }

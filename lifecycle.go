@@ -1,219 +1,403 @@
 package scheduler
 
-// This file holds the changes of a task's state. All of them need the lock.
+import (
+	"github.com/scheduler/scheduler/internal/cadence"
+	"github.com/scheduler/scheduler/internal/clock"
+	"github.com/scheduler/scheduler/internal/quota"
+)
 
-// admit accepts a fresh task or refuses it. A task that takes the place of
-// another is not counted against the cap.
-func (s *Scheduler) admit(t *Task, fn Func, now instant, replaces bool) error {
+// This file holds every change of a task's state, each once. All of them need
+// the lock of the task's shard.
+//
+//	fresh ──admit──► waiting ──start──► running ──commit──► waiting, or
+//	  │               │  ▲                                  succeeded, failed, canceled
+//	  │               │  └─ move, hold, release
+//	  └──────stop─────┴──► canceled
+
+// A ledger is a shard's account of its tasks. The shard's lock guards it.
+type ledger struct {
+	unfinished int       // admitted tasks that have not ended
+	active     []*worker // those that are running this shard's tasks
+	lastCall   instant   // when the last scheduling call to get the lock began
+	lastReturn instant   // when a run last returned
+	purse      quota.Purse
+
+	accepted, rejected, canceled, runs, failures, missed uint64
+
+	paused, blocked bag  // waiting tasks that are out of the queue
+	periodic        bag  // unfinished periodic tasks, wherever they are
+	wallTasks       int  // unfinished tasks that follow the wall clock
+	awaited         bool // termination waits for unfinished to reach 0
+}
+
+// A history is what a periodic task keeps between its runs.
+type history struct {
+	seq            uint64 // the task's own, which a make-up run gives up for a while
+	runs, failures int    // finished attempts
+
+	// Of the last finished attempt.
+	started, returned instant
+	err               error
+
+	succeeded instant // when the last attempt that succeeded returned
+	index     uint32  // in ledger.periodic
+}
+
+// history returns nil for a one-shot.
+func (t *Task) history() *history {
+	if t.more == nil {
+		return nil
+	}
+	return t.more.history
+}
+
+// worker returns the worker of a running task.
+func (t *Task) worker() *worker { return t.shard().active[t.index] }
+
+// hasFuture reports whether t has an attempt ahead that a call can still reach.
+func (t *Task) hasFuture() bool {
+	return t.state <= waiting || t.state == running && t.IsPeriodic() && t.worker().stopped == nil
+}
+
+// admit accepts a fresh task, which is to call fn, or refuses it. A blocked task
+// needs no place under the cap, since it waits to inherit one.
+func (t *Task) admit(fn Func, now instant) error {
+	sh, s := t.shard(), t.scheduler()
 	switch {
 	case s.IsShutdown():
-		s.rejected++
-		s.stop(t, errCanceledByShutdown)
+		sh.rejected++
+		t.stop(errCanceledByShutdown)
 		return ErrShutdown
-	case t.state.final(): // stopped by a hook or its context
-		s.canceled++
+	case t.state.final(): // a hook or its context has stopped it
+		sh.accepted++
+		sh.canceled++
 		return nil
-	case s.maxTasks > 0 && !replaces && s.unfinished()-s.successors >= s.maxTasks:
-		s.rejected++
-		s.stop(t, ErrCanceled)
+	case s.quota == nil || t.is(blocked):
+	case s.quota.Take(&sh.purse):
+		t.flags |= charged
+	default:
+		sh.rejected++
+		t.stop(ErrCanceled)
 		return ErrFull
 	}
-	t.state, t.fn, t.seq = waiting, fn, s.queue.nextSeq()
-	if p := t.extras().plan; p != nil {
-		p.seq = t.seq
-		if p.wall != nil {
-			s.watchWall(p.wall.anchor)
+	sh.accepted++
+	sh.unfinished++
+	t.state, t.fn, t.seq = waiting, fn, s.queue.sequence(now)
+	if m := t.more; m != nil {
+		if m.history != nil {
+			m.history.seq, m.history.index = t.seq, sh.periodic.add(t, &sh.wheel.spare)
+		}
+		if m.cadence.FollowsWall() {
+			sh.wallTasks++
+			s.watch.start()
 		}
 	}
-	s.enqueue(t, now)
-	s.queue.signal(now)
+	if owner := t.config.rare.owner; owner != nil {
+		owner.admitted(t)
+	}
+	t.wait(t.due.get(), now)
 	return nil
 }
 
-// unfinished counts the admitted tasks that have not ended, outside the lanes.
-func (s *Scheduler) unfinished() int {
-	return s.queue.len() - s.kept + s.paused.len + s.blocked.len + s.running
-}
-
-// enqueue puts a waiting task where it belongs. The caller must go on to signal
-// or take.
-func (s *Scheduler) enqueue(t *Task, now instant) {
-	switch p := t.extras().plan; {
-	case p != nil && p.paused:
-		t.place = inPaused
-	case p != nil && p.blocked:
-		t.place = inBlocked
-	default:
-		s.queue.offer(t, now)
-		return
+// wait gives an admitted task, which no container holds, its due time and its
+// place. It reports false if a shutdown cancels the task instead.
+func (t *Task) wait(due, now instant) bool {
+	sh, s, c := t.shard(), t.scheduler(), t.cadence()
+	if owner := t.config.rare.owner; owner != nil {
+		due = owner.waits(t, due)
 	}
-	s.queue.track(t)
-	s.aside(t.place).add(t, &s.queue.wheel.spare)
-}
-
-func (s *Scheduler) dequeue(t *Task) {
-	if !t.place.queued() {
-		s.aside(t.place).remove(t, &s.queue.wheel.spare)
-		t.place = nowhere
-		return
+	if c != nil && c.Outdated(s.queue.clock.Anchor()) {
+		due = c.Retime(due, s.queue.clock.Read())
 	}
-	s.queue.remove(t)
-	if s.queue.idleTimeout > 0 && s.queue.len() == 0 {
-		s.queue.release()
-	}
-}
-
-func (s *Scheduler) aside(p place) *bag {
-	if p == inPaused {
-		return &s.paused
-	}
-	return &s.blocked
-}
-
-// requeue puts t where it belongs after a change to its plan, if it is waiting.
-func (s *Scheduler) requeue(t *Task, now instant) {
-	if t.state == waiting {
-		s.dequeue(t)
-		s.enqueue(t, now)
-		s.queue.signal(now)
-	}
-}
-
-// setDue changes the due time of a task that is not running.
-func (s *Scheduler) setDue(t *Task, due, now instant) {
-	if t.place.queued() {
-		s.queue.move(t, due, now)
-	} else {
-		t.due = due
-	}
-}
-
-// stop is Task.Stop. The reason matches ErrCanceled.
-func (s *Scheduler) stop(t *Task, reason error) bool {
-	p := t.extras().plan
-	switch {
-	case t.state.final():
-		return false
-	case t.state == running:
-		// A task without a plan has no further attempt to prevent.
-		if p == nil || p.stopped {
+	terms := s.terms.Load()
+	if terms.phase != accepting {
+		t.due.set(due, true)
+		switch terms.fate(t, due, now) {
+		case dropped:
+			t.state = waiting
+			t.abandon(terms, now)
 			return false
+		case flushedNow:
+			t.flags |= flushed
+			if c != nil || due > now {
+				due = t.needCadence().Hasten(due, now)
+			}
 		}
-		p.stopped, t.extras().err = true, reason
-		return t.IsPeriodic()
-	case t.place.queued() && s.policy.KeepCanceled && !s.IsShutdown():
-		s.kept++
-	case t.state == waiting:
-		s.dequeue(t)
 	}
-	prevented := !t.awaitsRetry() || t.IsPeriodic()
-	s.finish(t, canceled, reason)
-	return prevented
-}
-
-// interrupt cancels the context of t's run, if one is in progress.
-func (s *Scheduler) interrupt(t *Task, cause error) {
-	if t.state == running {
-		s.workers[t.index].run.cancel(cause)
-	}
-}
-
-// reset is Task.Reset.
-func (s *Scheduler) reset(t *Task, due, now instant) bool {
-	p := t.extras().plan
+	t.state = waiting
+	// A time may be raised without the lock only if nothing else depends on it.
+	t.due.set(due, c != nil || terms.phase != accepting || t.is(paused|blocked))
 	switch {
-	case t.state.final(), t.state == running && (!t.IsPeriodic() || p.stopped):
-		return false
-	case s.IsShutdown() && due > t.nextDue(now):
-		return false
-	case t.state == running:
-		t.due, p.moved = due, true
-		return true
-	case p != nil:
-		p.restart(due)
-		t.seq = p.seq // safe in the heap too: removal does not compare t
+	case t.is(paused):
+		t.place, t.index = inPaused, sh.paused.add(t, &sh.wheel.spare)
+		sh.track(t)
+	case t.is(blocked):
+		t.place, t.index = inBlocked, sh.blocked.add(t, &sh.wheel.spare)
+		sh.track(t)
+	default:
+		s.queue.offer(t, due, now)
 	}
-	s.setDue(t, due, now)
 	return true
 }
 
-// nextDue returns when t's next attempt is due. For a running task that is not
-// settled yet, and the result is the earliest that its period allows.
-func (t *Task) nextDue(now instant) instant {
-	x := t.extras()
+// withdraw takes a task that is not running out of its container, if it has
+// one, and returns its due time.
+func (t *Task) withdraw() instant {
+	sh, due := t.shard(), t.due.seal()
+	switch t.place {
+	case nowhere:
+	case inPaused, inBlocked:
+		aside := &sh.paused
+		if t.place == inBlocked {
+			aside = &sh.blocked
+		}
+		if moved := aside.remove(t.index, &sh.wheel.spare); moved != nil {
+			moved.index = t.index
+		}
+		t.place = nowhere
+	default:
+		sh.s.queue.remove(t)
+	}
+	return due
+}
+
+// move gives a fresh or waiting task a new due time, and its own place among
+// ties again. It reports false if a shutdown cancels the task instead.
+func (t *Task) move(due, now instant) bool {
+	s, h := t.scheduler(), t.history()
 	switch {
-	case t.state != running || x.plan.moved:
-		return t.due
-	case x.kind == fixedRate:
-		return max(now, t.due.add(x.plan.period))
+	case t.state == fresh:
+		t.due.set(due, true)
+		return true
+	case (h == nil || h.seq == t.seq) && !s.IsShutdown() && s.queue.canStay(t, due):
+		t.due.set(due, t.cadence() != nil)
+		return true
 	}
-	return now.add(x.plan.period)
+	if t.withdraw(); h != nil {
+		t.seq = h.seq
+	}
+	return t.wait(due, now)
 }
 
-// start marks t as running on w.
-func (s *Scheduler) start(t *Task, w *worker) {
-	t.state, t.index = running, uint32(w.index)
-	s.running++
-	if p := t.extras().plan; p != nil {
-		t.due = p.slot // for nextDue, since the plan is the worker's now
+// requeue is move, except that a make-up run stays behind its ties.
+func (t *Task) requeue(due, now instant) {
+	if t.state == fresh {
+		t.due.set(due, true)
+		return
+	}
+	t.withdraw()
+	t.wait(due, now)
+}
+
+// reset is Task.Reset.
+func (t *Task) reset(due, now instant) bool {
+	terms := t.scheduler().terms.Load()
+	if !t.hasFuture() || terms.pins(t, due, now) {
+		return false
+	}
+	if c := t.cadence(); c != nil {
+		c.Reset(due)
+	}
+	if t.state == running {
+		return terms.phase == accepting || terms.fate(t, due, now) != dropped
+	}
+	return t.move(due, now)
+}
+
+// aim gives a one-shot that has yet to run a new slot. Unlike reset it applies
+// the jitter, though not beyond latest.
+func (t *Task) aim(slot, latest, now instant) bool {
+	if c := t.cadence(); c != nil {
+		c.Reset(slot)
+		slot = c.Hasten(c.Aim(min(now, slot)), latest)
+	}
+	return t.move(slot, now)
+}
+
+// slot returns when a task that has yet to run would be due without jitter.
+func (t *Task) slot() instant {
+	if c := t.cadence(); c != nil {
+		return c.Slot()
+	}
+	return t.due.get()
+}
+
+// hold keeps t out of the queue, for the reason that f is, until release.
+func (t *Task) hold(f flags) {
+	if t.flags |= f; t.state == waiting {
+		t.requeue(t.due.seal(), t.scheduler().queue.clock.Now())
 	}
 }
 
-// commit applies what came of a worker's turn with t. A stop or a Reset that
-// arrived meanwhile wins over the next run that the worker planned.
-func (s *Scheduler) commit(t *Task, r *result, now instant) {
-	s.running--
-	if r.ran {
-		s.runs++
+// release undoes hold for a task that is not running, and makes it due at due.
+func (t *Task) release(f flags, due, now instant) {
+	t.flags &^= f
+	if due != t.due.get() {
+		t.needCadence() // to remember its slot
 	}
-	if r.failure {
-		s.failures++
+	t.requeue(due, now)
+}
+
+// succeed lets a blocked task take the place of before, which is ending.
+func (t *Task) succeed(before *Task) {
+	t.flags |= before.flags & charged
+	before.flags &^= charged
+	now := t.scheduler().queue.clock.Now()
+	t.release(blocked, max(t.due.get(), now), now)
+}
+
+// resume is Task.Resume. It lets go of the lock if it has to ask a trigger.
+func (t *Task) resume() bool {
+	sh, s := t.shard(), t.scheduler()
+	for t.is(paused) && t.hasFuture() {
+		if t.state == running {
+			t.flags &^= paused
+			return true
+		}
+		if t.state == waiting && s.IsShutdown() {
+			break // the shutdown is about to cancel it
+		}
+		c := t.cadence()
+		now := s.read(c, s.queue.clock.Now())
+		due, dropped := max(t.due.get(), now.Now), 0
+		switch {
+		case c.Asks():
+			before, trial := *c, c.Clone()
+			due, dropped = trial.Resume(t.due.get(), now, sh.askAside)
+			if *c != before || t.status() != Paused || s.IsShutdown() {
+				continue // another call came while the trigger was being asked
+			}
+			*c = trial
+		case c != nil:
+			due, dropped = c.Resume(t.due.get(), now, nil)
+		}
+		sh.missed += uint64(dropped)
+		t.release(paused, due, now.Now)
+		return true
 	}
-	p := t.extras().plan
+	return false
+}
+
+// read returns now as fully as the cadence c needs it. c may be nil.
+func (s *Scheduler) read(c *cadence.Cadence, now instant) clock.Reading {
+	if c.FollowsWall() {
+		return s.queue.clock.Read()
+	}
+	return clock.Reading{Now: now}
+}
+
+// stop is Task.Stop. The reason matches ErrCanceled.
+func (t *Task) stop(reason error) bool {
+	switch s := t.scheduler(); {
+	case t.state.final():
+		return false
+	case t.state == running:
+		w := t.worker()
+		if w.stopped != nil {
+			return false
+		}
+		w.stopped = reason
+		return t.IsPeriodic()
+	case t.place.queued() && s.terms.Load().keepsCanceled():
+		s.keep(t.shard(), t.withdraw())
+	default:
+		t.withdraw()
+	}
+	t.finish(canceled, reason)
+	return t.retries() == 0 || t.IsPeriodic()
+}
+
+// cancel is Task.Cancel.
+func (t *Task) cancel(reason error) bool {
+	if t.state == running {
+		t.worker().run.cancel(reason)
+	}
+	return t.stop(reason)
+}
+
+// start marks a task that has left the queue as running on w.
+func (t *Task) start(w *worker) {
+	sh := t.shard()
+	t.state, t.index = running, uint32(len(sh.active))
+	sh.active = append(sh.active, w)
+	sh.s.watch.start()
+}
+
+// commit applies what came of w's turn with t. A stop that arrived meanwhile wins
+// over a further attempt.
+func (t *Task) commit(w *worker, now instant) {
+	sh, h := t.shard(), t.history()
+	sh.deactivate(t)
+	if w.ran {
+		sh.count(h, w, now)
+	}
+	if w.end.final() {
+		t.finish(w.end, w.err)
+		return
+	}
+	plan := w.nextAttempt(now)
+	if plan.Over || w.stopped == nil {
+		sh.missed += uint64(plan.Dropped)
+	}
 	switch {
-	case r.end.final():
-		s.finish(t, r.end, r.err)
-		return
-	case r.exhausted && !p.moved:
-		s.countMissed(p, r.skipped)
-		s.finish(t, succeeded, nil)
-		return
-	case p.stopped:
-		s.finish(t, canceled, t.extras().err)
-		return
-	case p.flushed:
-		s.finish(t, canceled, errCanceledByShutdown)
-		return
-	case p.moved:
-		p.restart(t.due)
-		r.due, r.makeUp, r.skipped, p.moved = max(t.due, now), t.due < now, 0, false
-	}
-	s.countMissed(p, r.skipped)
-	t.due, t.seq = r.due, p.seq
-	if r.makeUp {
-		t.seq = s.queue.nextSeq() // behind all that is due by now
-	}
-	if p.wall != nil {
-		s.wall.queuedBy(p.wall.anchor)
-	}
-	s.putBack(t, now)
-}
-
-// putBack makes a task that a worker took wait again, subject to any shutdown.
-func (s *Scheduler) putBack(t *Task, now instant) {
-	t.state = waiting
-	s.enqueue(t, now)
-	if s.IsShutdown() {
-		s.applyPolicy(t, now)
+	case plan.Over && h.err != nil:
+		t.finish(failed, h.err)
+	case plan.Over:
+		t.finish(succeeded, nil)
+	case w.stopped != nil:
+		t.due.set(plan.Due, true)
+		t.finish(canceled, w.stopped)
+	case t.is(flushed) && w.ran && !w.retry:
+		t.due.set(plan.Due, true)
+		t.finish(canceled, errCanceledByShutdown)
+	default:
+		if plan.Behind {
+			t.seq = sh.s.queue.sequence(now) // behind all that is due by now
+		} else if h != nil {
+			t.seq = h.seq
+		}
+		t.wait(plan.Due, now)
 	}
 }
 
-// finish ends a task that no container holds, or only as a kept entry.
-func (s *Scheduler) finish(t *Task, state taskState, err error) {
-	x, admitted := t.extras(), t.state != fresh
-	if admitted && x.plan != nil && x.plan.wall != nil {
-		s.wall.tasks--
+// deactivate takes t's worker off the list of active ones.
+func (l *ledger) deactivate(t *Task) {
+	n := len(l.active) - 1
+	if last := l.active[n]; int(t.index) != n {
+		l.active[t.index], last.task.index = last, t.index
 	}
+	l.active[n], l.active = nil, l.active[:n]
+	if n == 0 && cap(l.active) > minHeapCap {
+		l.active = nil
+	}
+}
+
+// count books the attempt that w has made. h may be nil.
+func (l *ledger) count(h *history, w *worker, now instant) {
+	l.runs++
+	l.lastReturn = now
+	if w.failure != nil {
+		l.failures++
+	}
+	if h == nil {
+		return
+	}
+	h.runs++
+	h.started, h.returned, h.err = w.run.started, now, nil
+	switch {
+	case w.failure != nil:
+		h.failures++
+		h.returned, h.err = w.failedAt, w.failure
+	case w.end == canceled:
+		h.err = w.err
+	default:
+		h.succeeded = now
+	}
+}
+
+// finish ends a task that no container or worker holds.
+func (t *Task) finish(state taskState, err error) {
+	sh, s, admitted := t.shard(), t.scheduler(), t.state != fresh
 	if state == canceled {
 		//nolint:errorlint // these two exact values need no storage
 		switch err {
@@ -223,20 +407,56 @@ func (s *Scheduler) finish(t *Task, state taskState, err error) {
 			err = nil
 		}
 	}
-	t.settle(state, err)
-	s.unbind(x.features)
-	if x.owner != nil {
-		x.owner.finished(t)
+	t.state, t.fn = state, nil
+	if err != nil {
+		t.needMore().err = err
 	}
-	if !admitted {
-		return
+	if admitted {
+		if owner := t.config.rare.owner; owner != nil {
+			owner.ended(t)
+		}
+		if t.is(charged) {
+			s.quota.Give(&sh.purse)
+		}
+		if sh.unfinished--; state >= canceled {
+			sh.canceled++
+		}
 	}
-	if state >= canceled {
-		s.canceled++
-	} else {
-		s.completed++
+	if t.more != nil {
+		t.more.release(sh, admitted)
 	}
-	if s.IsShutdown() {
-		s.tryTerminate()
+	if sh.awaited && sh.unfinished == 0 {
+		sh.awaited = false
+		sh.later(s.letGo)
+	}
+}
+
+// release lets go of all that an ended task no longer needs, and wakes those who
+// wait for it.
+func (m *more) release(sh *shard, admitted bool) {
+	if admitted && m.history != nil {
+		if moved := sh.periodic.remove(m.history.index, &sh.wheel.spare); moved != nil {
+			moved.more.history.index = m.history.index
+		}
+	}
+	if admitted && m.cadence.FollowsWall() {
+		sh.wallTasks--
+	}
+	if m.cadence != nil {
+		m.cadence.Release()
+	}
+	if m.member != nil {
+		m.member.leave(sh)
+		m.member = nil
+	}
+	if m.done != nil {
+		close(m.done)
+	}
+}
+
+// retime corrects a waiting task's due time for steps of the wall clock.
+func (t *Task) retime(now clock.Reading) {
+	if c := t.cadence(); t.state == waiting && c.FollowsWall() {
+		t.requeue(c.Retime(t.due.get(), now), now.Now)
 	}
 }

@@ -2,9 +2,10 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/scheduler/scheduler/internal/cadence"
 )
 
 // A Run describes one attempt at a task's function.
@@ -20,36 +21,39 @@ type Run struct {
 // RunInfo describes the attempt that ctx, or a context it derives from, was made
 // for. It reports false for any other context.
 func RunInfo(ctx context.Context) (Run, bool) {
-	if ctx != nil {
-		if r, ok := ctx.Value(runKey{}).(*run); ok {
-			return r.info(), true
-		}
+	if r := runOf(ctx); r != nil {
+		info := r.info()
+		return info, info.Task != nil
 	}
 	return Run{}, false
 }
 
 type runKey struct{}
 
+// runOf returns the run that ctx derives from, or nil.
+func runOf(ctx context.Context) *run {
+	if ctx == nil {
+		return nil
+	}
+	r, _ := ctx.Value(runKey{}).(*run)
+	return r
+}
+
 // A run is the context of one attempt. It is all the garbage that an attempt
-// makes, so what most do without is made on demand.
+// makes, so what most do without is made on demand. It is never used again,
+// because a function may keep its context.
 type run struct {
-	task         *Task
-	due, started instant
-	more         atomic.Pointer[runExtras]
+	task         atomic.Pointer[Task] // nil once the run is over and forgotten
+	due, started instant              // fixed before the function sees the run
+	more         atomic.Pointer[runMore]
 }
 
-type runExtras struct {
-	runDetail // fixed before user code sees the run
-
-	// The standard context that does the real work, once someone needs it.
-	inner atomic.Pointer[cancelable]
-}
-
-// A runDetail says how a run differs from a first attempt that is due on its slot.
-type runDetail struct {
-	lead            instant // from its slot to its due time
-	retries, missed int
-	slot            *time.Time // of a wall-clock task, exactly as it was given
+type runMore struct {
+	attempt   cadence.Attempt            // fixed before the function sees the run
+	inner     atomic.Pointer[cancelable] // the standard context that does the real work
+	lent      atomic.Pointer[doorbell]   // see lending
+	over      atomic.Bool
+	forgotten atomic.Bool // the run is to let go of its task once it is over
 }
 
 type cancelable struct {
@@ -59,132 +63,165 @@ type cancelable struct {
 }
 
 // endedContext and endedRun are shared by the runs that ended without needing their own.
-var endedContext, endedRun = func() (*cancelable, *runExtras) {
-	c, x := new(cancelable), new(runExtras)
+var endedContext, endedRun = func() (*cancelable, *runMore) {
+	c, m := new(cancelable), new(runMore)
 	c.Context, c.cancel = context.WithCancelCause(context.Background())
 	c.cancel(nil)
-	x.inner.Store(c)
-	return c, x
+	m.inner.Store(c)
+	m.over.Store(true)
+	return c, m
 }()
 
-func (r *run) clock() *clock { return &r.task.lane.s.queue.clock }
-
-func (r *run) extras() *runExtras {
+func (r *run) needMore() *runMore {
 	if r.more.Load() == nil {
-		r.more.CompareAndSwap(nil, new(runExtras))
+		r.more.CompareAndSwap(nil, new(runMore))
 	}
 	return r.more.Load()
 }
 
 // inner returns the inner context, or nil if there is none yet.
 func (r *run) inner() *cancelable {
-	if x := r.more.Load(); x != nil {
-		return x.inner.Load()
+	if m := r.more.Load(); m != nil {
+		return m.inner.Load()
 	}
 	return nil
 }
 
-func (r *run) detail() runDetail {
-	if x := r.more.Load(); x != nil {
-		return x.runDetail
-	}
-	return runDetail{}
+func (r *run) isOver() bool {
+	m := r.more.Load()
+	return m != nil && m.over.Load()
 }
 
-func (r *run) setDetail(d runDetail) {
-	if d != (runDetail{}) {
-		r.extras().runDetail = d
+// lending returns the channel that holds a token while a guest uses r's worker.
+func (r *run) lending() doorbell {
+	m := r.needMore()
+	if m == endedRun {
+		return make(doorbell, 1) // no channel may be shared between synctest bubbles
+	}
+	m.lent.CompareAndSwap(nil, new(make(doorbell, 1)))
+	return *m.lent.Load()
+}
+
+// standFor records how the run differs from a first attempt that is due on its slot.
+func (r *run) standFor(a cadence.Attempt) {
+	if a != (cadence.Attempt{}) {
+		r.needMore().attempt = a
 	}
 }
 
 func (r *run) info() Run {
-	_, a := r.clock().sync()
-	d := r.detail()
-	info := Run{r.task, a.time(r.due - d.lead), a.time(r.due), a.time(r.started), d.retries + 1, d.missed}
-	if d.slot != nil {
-		info.Scheduled = *d.slot
+	t := r.task.Load()
+	if t == nil {
+		return Run{}
+	}
+	var a cadence.Attempt
+	if m := r.more.Load(); m != nil {
+		a = m.attempt
+	}
+	anchor := t.scheduler().queue.clock.Read().Anchor
+	info := Run{t, anchor.Time(r.due - a.Lead), anchor.Time(r.due), anchor.Time(r.started), a.Retries + 1, a.Missed}
+	if a.Exact != nil {
+		info.Scheduled = *a.Exact
+	}
+	if a.Given {
+		info.Due = *a.Exact
 	}
 	return info
 }
 
-func (r *run) deadline() instant {
-	if timeout := r.task.extras().timeout; timeout > 0 {
-		return r.started.add(timeout)
+// deadline returns when the run of t times out, which may be never. t may be nil.
+func (r *run) deadline(t *Task) instant {
+	if t != nil && t.config.timeout > 0 {
+		return r.started.Add(t.config.timeout)
 	}
 	return never
 }
 
-func (r *run) timedOut() bool {
-	deadline := r.deadline()
-	return deadline != never && r.clock().now() >= deadline
+func (r *run) timedOut(t *Task) bool {
+	deadline := r.deadline(t)
+	return deadline != never && t.scheduler().queue.clock.Now() >= deadline
 }
 
 // force returns the inner context, making it if need be.
 func (r *run) force() *cancelable {
-	x := r.extras()
-	if c := x.inner.Load(); c != nil {
+	m := r.needMore()
+	if c := m.inner.Load(); c != nil {
 		return c
 	}
-	c := new(cancelable)
+	c, t := new(cancelable), r.task.Load()
 	c.Context, c.cancel = context.WithCancelCause(context.Background())
-	if deadline := r.deadline(); deadline != never {
-		c.Context, c.stopTimer = context.WithDeadline(c.Context, r.clock().time(deadline))
+	if deadline := r.deadline(t); deadline != never {
+		c.Context, c.stopTimer = context.WithDeadline(c.Context, t.scheduler().queue.clock.Deadline(deadline))
 	}
-	if !x.inner.CompareAndSwap(nil, c) {
+	if !m.inner.CompareAndSwap(nil, c) {
 		c.cancel(nil)
 	}
-	return x.inner.Load()
+	return m.inner.Load()
 }
 
-// cancel runs no user code, so the lock may be held.
+// cancel runs no code of a user's, so a lock may be held.
 func (r *run) cancel(cause error) { r.force().cancel(cause) }
 
+// end ends the context, once the function and the handler have returned.
 func (r *run) end() {
-	if !r.timedOut() && (r.more.CompareAndSwap(nil, endedRun) || r.extras().inner.CompareAndSwap(nil, endedContext)) {
+	timedOut := r.timedOut(r.task.Load())
+	if !timedOut && r.more.CompareAndSwap(nil, endedRun) {
 		return
 	}
-	if c := r.force(); c.stopTimer != nil {
-		c.stopTimer()
-	} else {
-		c.cancel(nil)
+	m := r.needMore()
+	if timedOut || !m.inner.CompareAndSwap(nil, endedContext) {
+		if c := r.force(); c.stopTimer != nil {
+			c.stopTimer()
+		} else {
+			c.cancel(nil)
+		}
+	}
+	if m.over.Store(true); m.forgotten.Load() {
+		r.task.Store(nil)
 	}
 }
 
-// canceledWith reports whether r was canceled and err is its function saying so.
-func (r *run) canceledWith(err error) bool {
-	if !errors.Is(r.Err(), context.Canceled) {
-		return false
+// forget has the run let go of its task, and so of that task's values, as soon
+// as it is over. values.go says why.
+func (r *run) forget() {
+	m := r.needMore()
+	if m != endedRun {
+		m.forgotten.Store(true)
 	}
-	// Every cause that the scheduler gives matches context.Canceled.
-	group := r.task.extras().cancelWith
-	return errors.Is(err, context.Canceled) || group != nil && errors.Is(err, context.Cause(group))
+	if m.over.Load() {
+		r.task.Store(nil)
+	}
 }
 
 func (r *run) Deadline() (time.Time, bool) {
-	deadline := r.deadline()
+	t := r.task.Load()
+	deadline := r.deadline(t)
 	if deadline == never {
 		return time.Time{}, false
 	}
 	if c := r.force(); c != endedContext {
 		return c.Deadline() // converted once, so that every call agrees
 	}
-	return r.clock().base.Add(time.Duration(deadline)), true
+	return t.scheduler().queue.clock.Monotonic(deadline), true
 }
 
 func (r *run) Done() <-chan struct{} { return r.force().Done() }
 
 func (r *run) Err() error {
+	t := r.task.Load() // first, since it is nil only once the inner context has ended
 	if c := r.inner(); c != nil && c.Err() != nil {
 		return c.Err()
 	}
-	if r.task.followContext() == nil && !r.timedOut() && r.inner() == nil {
+	if t.followContext() == nil && !r.timedOut(t) && r.inner() == nil {
 		return nil
 	}
 	return r.force().Err()
 }
 
 // Value answers package context's own key from the inner context. That is what
-// makes Cause work, and lets a derived context attach without a goroutine.
+// makes Cause work, and lets a derived context attach without a goroutine. That
+// package asks only after Done, or after Err has returned an error, so the inner
+// context is there by then, and the key never reaches the task's values.
 func (r *run) Value(key any) any {
 	if key == (runKey{}) {
 		return r
@@ -194,7 +231,10 @@ func (r *run) Value(key any) any {
 			return v
 		}
 	}
-	return r.task.Value(key)
+	if t := r.task.Load(); t != nil {
+		return t.Value(key)
+	}
+	return nil
 }
 
 // String keeps fmt from reading fields that other goroutines write.

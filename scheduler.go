@@ -2,9 +2,14 @@ package scheduler
 
 import (
 	"context"
+	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/scheduler/scheduler/internal/cadence"
+	"github.com/scheduler/scheduler/internal/quota"
 )
 
 // A Func is the work of a task. Its context ends when the task is canceled, when
@@ -12,41 +17,31 @@ import (
 type Func func(ctx context.Context) error
 
 // A Scheduler runs tasks at their time on a fixed pool of goroutines. Make one
-// with [New], and end it with [Scheduler.Shutdown] or [Scheduler.Close]. Its
-// methods are safe for concurrent use, from its own tasks too.
+// with [New], and end it with [Scheduler.ShutdownWithin], [Scheduler.Shutdown] or
+// [Scheduler.Close]. Its methods are safe for concurrent use, from its own tasks too.
 type Scheduler struct {
 	// Fixed by New.
-	home     lane // of the tasks that went straight to the queue
 	hooks    []DecorateTask
 	handler  func(context.Context, Failure)
-	maxTasks int
-	defaults *extras // the template of tasks
-	futures  *extras // the same for Call
+	logger   *slog.Logger
+	quota    *quota.Quota // nil unless there is a cap
+	defaults config
+	watch    *watch
 	done     chan struct{}
 
-	phase atomic.Uint32 // written under the lock
-	queue delayQueue    // its lock guards all that follows, up to missed
+	terms  atomic.Pointer[terms] // replaced under the central lock
+	groups atomic.Pointer[groupTable]
+	queue  delayQueue
 
-	size       int // the pool's size, as the user set it
-	workers    []*worker
-	policy     Policy
-	policyAt   instant // when a shutdown last applied the policy
-	lanes      []lane  // made when first needed, and used by every laneSet
-	lastCall   instant // when the last scheduling call to get the lock began
-	paused     bag
-	blocked    bag // tasks that wait for the run before them to end
-	wall       wallWatch
-	lastGroup  *group  // the one that a task with the same CancelWith context can join
-	nextYield  instant // when a sweep may next step aside
-	running    int
-	kept       int // canceled tasks still in the queue
-	expired    int // kept entries that Stats took out, and still counts
-	successors int // tasks that share another's place under maxTasks
+	// Guarded by the central lock.
+	size     int // of the pool, as the user set it
+	kept     keptEntries
+	draining chan struct{} // closed by the first shutdown; made for the first Feed
+	drained  bool          // holders has reached 0
 
-	completed, canceled, rejected, runs, failures uint64
-
-	missed  atomic.Uint64
-	sweepMu sync.Mutex // held for a whole sweep; taken before the queue's lock
+	holders atomic.Int64 // what termination waits for; see letGo
+	losses  losses
+	walking sync.Mutex // held while a walk gathers tasks, and taken before any other lock
 }
 
 // New returns a scheduler that runs at most workers tasks at a time. Its
@@ -55,8 +50,10 @@ func New(workers int, opts ...Option) (*Scheduler, error) {
 	if err := checkWorkers(workers); err != nil {
 		return nil, err
 	}
-	s := &Scheduler{size: workers, handler: logFailure, defaults: &noExtras, done: make(chan struct{})}
-	s.home.s, s.home.direct = s, true
+	s := &Scheduler{size: workers, defaults: config{rare: &noRare}, done: make(chan struct{})}
+	s.handler, s.watch = s.logFailure, newWatch(s)
+	s.terms.Store(&terms{deadline: never})
+	s.holders.Store(1)
 	s.queue.init(workers, s.startWorker)
 	for i, opt := range opts {
 		if opt == nil {
@@ -66,8 +63,7 @@ func New(workers int, opts ...Option) (*Scheduler, error) {
 			return nil, err
 		}
 	}
-	s.futures = s.defaults.clone().share()
-	s.futures.future = true
+	s.setUp(&s.queue.home)
 	return s, nil
 }
 
@@ -76,11 +72,10 @@ func (s *Scheduler) SetWorkers(n int) error {
 	if err := checkWorkers(n); err != nil {
 		return err
 	}
-	s.queue.mu.Lock()
+	s.queue.lock()
 	defer s.queue.unlock()
-	s.size = n
-	s.forgetExpired()
-	if s.phase.Load() < halted {
+	s.lapseKept()
+	if s.size = n; s.terms.Load().phase != halted && !s.drained {
 		s.queue.setLimit(n)
 	}
 	return nil
@@ -105,100 +100,194 @@ func (s *Scheduler) Submit(fn Func, opts ...TaskOption) (*Task, error) {
 // accepts the task or returns nil and an error that matches [ErrInvalid],
 // [ErrShutdown] or [ErrFull].
 func (s *Scheduler) Schedule(delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
-	if fn == nil || len(opts) > 0 || s.hooks != nil || s.defaults != &noExtras {
-		return s.schedule(timing{delay: delay}, fn, opts)
+	var t *Task
+	var own *config
+	if len(opts) == 0 {
+		t = new(Task)
+	} else {
+		both := new(struct {
+			task   Task
+			config config
+		})
+		t, own = &both.task, &both.config
 	}
-	t := &Task{lane: &s.home} // a plain task, with nothing to prepare
-	now := s.queue.clock.now()
-	t.due = now.add(delay)
-	return s.accept(t, fn, now)
+	if err := t.configure(s.shardFor(delay), oneShot, own, opts); err != nil {
+		return nil, err
+	}
+	now := s.queue.clock.Now()
+	return t.schedule(fn, now.Add(delay), now)
 }
 
 // ScheduleAtFixedRate runs fn after initialDelay and then once every period,
 // without drift. Runs never overlap: after one that outlasts the period the next
 // is due at once, and late runs are all made up unless [OnMissed] says otherwise.
-// A failure ends the task, unless it has [ContinueOnError].
+// The task goes on after a returned error, and ends after a panic.
 func (s *Scheduler) ScheduleAtFixedRate(initialDelay, period time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
-	if period <= 0 {
-		return nil, invalid("period is %v, must be positive", period)
+	if err := checkPositive("period", period); err != nil {
+		return nil, err
 	}
-	return s.schedule(timing{kind: fixedRate, delay: initialDelay, period: period}, fn, opts)
+	now := s.queue.clock.Now()
+	return s.scheduleBy(cadence.New(cadence.FixedRate, now.Add(initialDelay), period), fixedRate, now, fn, opts)
 }
 
 // ScheduleWithFixedDelay runs fn after initialDelay, and again delay after each
-// run returns. A failure ends the task, unless it has [ContinueOnError].
+// run returns. The task goes on after a returned error, and ends after a panic.
 func (s *Scheduler) ScheduleWithFixedDelay(initialDelay, delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
-	if delay <= 0 {
-		return nil, invalid("delay is %v, must be positive", delay)
+	if err := checkPositive("delay", delay); err != nil {
+		return nil, err
 	}
-	return s.schedule(timing{kind: fixedDelay, delay: initialDelay, period: delay}, fn, opts)
+	now := s.queue.clock.Now()
+	return s.scheduleBy(cadence.New(cadence.FixedDelay, now.Add(initialDelay), delay), fixedDelay, now, fn, opts)
 }
 
-// A timing is what the scheduling calls differ in.
-type timing struct {
-	kind   kind
-	delay  time.Duration
-	period time.Duration
-	wall   *wallPlan // if set, it gives the first slot
-}
-
-func (w *timing) needsPlan() bool { return w.kind != oneShot || w.wall != nil }
-
-func (s *Scheduler) schedule(when timing, fn Func, opts []TaskOption) (*Task, error) {
-	if fn == nil {
-		return nil, errNilFunc
+// SetPeriod changes the period of a fixed rate, or a fixed delay. The next run is
+// due one new period after the last slot, or for a fixed delay after the last
+// return. If that has passed it is due now, and nothing is replayed. The initial
+// delay and a waiting retry keep their time, and a paused task stays paused.
+//
+// It returns [ErrInvalid], and changes nothing, for any other kind of task, for
+// one that is stopped or finished, and for a period that is not positive.
+func (t *Task) SetPeriod(period time.Duration) error {
+	if err := checkPositive("period", period); err != nil {
+		return err
 	}
-	return s.scheduleTask(newTask(len(opts) > 0, when.needsPlan()), s.defaults, when, fn, opts)
+	if k := t.config.kind; k != fixedRate && k != fixedDelay {
+		return invalid("SetPeriod fits only tasks with a fixed rate or a fixed delay")
+	}
+	return t.change(func(c *cadence.Cadence, due, now instant) instant { return c.SetPeriod(period, due, now) })
 }
 
-func (s *Scheduler) scheduleTask(t *Task, template *extras, when timing, fn Func, opts []TaskOption) (*Task, error) {
-	now := s.queue.clock.now()
-	fn, err := s.prepare(t, template, when, fn, opts, now)
+// change applies edit to the cadence of a periodic task. edit returns the new due time.
+func (t *Task) change(edit func(c *cadence.Cadence, due, now instant) instant) error {
+	defer t.lock().unlock()
+	if !t.hasFuture() {
+		return invalid("the task is stopped or finished")
+	}
+	if t.is(flushed) {
+		return nil // only the flushed run is left, and it cannot be postponed
+	}
+	now, old := t.scheduler().queue.clock.Now(), t.due.get()
+	if due := edit(t.cadence(), old, now); t.state != running && due != old {
+		t.move(due, now)
+	}
+	return nil
+}
+
+// scheduleBy schedules a task whose times come from c.
+func (s *Scheduler) scheduleBy(c cadence.Cadence, k kind, now instant, fn Func, opts []TaskOption) (*Task, error) {
+	t := newTimedTask(c, k, fn)
+	if err := t.configure(s.shardFor(time.Duration(c.Slot()-now)), k, nil, opts); err != nil {
+		return nil, err
+	}
+	return t.schedule(fn, c.Slot(), now)
+}
+
+// newTimedTask allocates a task in one piece with its cadence and the rest, so
+// that a run finds them close together in memory.
+func newTimedTask(c cadence.Cadence, k kind, fn Func) *Task {
+	all := &struct {
+		task    Task
+		more    more
+		cadence cadence.Cadence
+		history history
+	}{cadence: c}
+	all.task.more, all.more.cadence, all.more.origin = &all.more, &all.cadence, entryOf(fn)
+	if k.periodic() {
+		all.more.history = &all.history
+	}
+	return &all.task
+}
+
+// shardFor chooses the shard for a new task. One that is nearly due needs the
+// central lock soon in any case, so it goes home, where it needs no other.
+func (s *Scheduler) shardFor(delay time.Duration) *shard {
+	if delay > imminent && s.queue.spread.Load() {
+		return s.queue.shards.Load().local()
+	}
+	return &s.queue.home
+}
+
+// openShards returns the shards beside home, making them if need be.
+func (s *Scheduler) openShards() *shardSet {
+	q := &s.queue
+	if q.shards.Load() == nil && q.shards.CompareAndSwap(nil, newShardSet(s.setUp)) {
+		q.stamped.Store(q.clock.AlwaysAdvances())
+	}
+	return q.shards.Load()
+}
+
+// spread sends far-off tasks to the shards beside home from now on.
+func (s *Scheduler) spread() {
+	s.openShards()
+	s.queue.spread.Store(true)
+}
+
+// schedule prepares and admits a task that has its config.
+func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
+	fn, err := t.prepare(fn, slot, never, now)
 	if err != nil {
 		return nil, err
 	}
-	return s.accept(t, fn, now)
-}
-
-// accept admits a prepared task, through a lane if it can.
-func (s *Scheduler) accept(t *Task, fn Func, now instant) (*Task, error) {
-	if set := s.queue.lanes.Load(); set != nil && s.fitsLane(t, now) && set.offer(t, fn) {
-		return t, nil
-	}
-	if !s.queue.mu.TryLock() {
-		s.queue.mu.Lock()
-		if s.lastCall > now && s.fitsLane(t, now) { // another scheduling call got ahead
-			s.openLanes(now)
+	sh, s := t.shard(), t.scheduler()
+	if !sh.mu.TryLock() {
+		sh.mu.Lock()
+		if sh.lastCall > now && slot-now > instant(imminent) { // another scheduling call got ahead of this one
+			if sh == &s.queue.home {
+				sh.later(s.spread)
+			} else {
+				changeLocal()
+			}
 		}
 	}
-	s.lastCall = now
-	err := s.admit(t, fn, now, false)
-	s.queue.unlock()
+	sh.lastCall = now
+	err = t.admit(fn, now)
+	sh.unlock()
 	if err != nil {
 		return nil, err
 	}
 	return t, nil
 }
 
-// prepare readies a new task for admission, and returns fn as decorated. It
-// calls user code, so the lock must be free.
-func (s *Scheduler) prepare(t *Task, template *extras, when timing, fn Func, opts []TaskOption, now instant) (_ Func, err error) {
-	t.lane, t.due = &s.home, now.add(when.delay)
-	x := template
-	if t.x.Load() != nil || len(opts) > 0 || template.needsPlan() || template.cancelWith != nil {
-		if x, err = t.configure(template, when, opts, now); err != nil {
+// prepare readies a task that has its config for admission, and returns fn as
+// decorated. Jitter does not take the task past latest. prepare calls a user's
+// code, so no lock may be held.
+func (t *Task) prepare(fn Func, slot, latest, now instant) (_ Func, err error) {
+	if fn == nil {
+		return nil, errNilFunc
+	}
+	rare := t.config.rare
+	t.due.set(slot, true)
+	if rare.Jitter > 0 || t.cadence() != nil {
+		c := t.needCadence()
+		c.Obey(&rare.Rules)
+		due := c.Start(now)
+		if due > latest {
+			due = c.Hasten(due, latest)
+		}
+		t.due.set(due, true)
+	}
+	if hooks := t.scheduler().hooks; hooks != nil {
+		t.fn = fn // for its name
+		if fn, err = t.decorate(hooks, fn); err != nil {
 			return nil, err
 		}
-	} else if template != &noExtras {
-		t.x.Store(template)
 	}
-	if s.hooks != nil {
-		if fn, err = s.decorate(t, fn); err != nil {
-			return nil, err
+	if rare.cancelWith != nil {
+		t.bind(rare.cancelWith)
+	}
+	return fn, nil
+}
+
+func (t *Task) decorate(hooks []DecorateTask, fn Func) (decorated Func, err error) {
+	defer func() {
+		if decorated == nil { // also on a panic, since a hook may have left a waiter on t
+			t.Stop()
 		}
-	}
-	if x.cancelWith != nil {
-		s.bind(t, x.features)
+	}()
+	for i, hook := range slices.Backward(hooks) {
+		if fn = hook(t, fn); fn == nil {
+			return nil, invalid("DecorateTask hook %d returned nil", i)
+		}
 	}
 	return fn, nil
 }

@@ -2,25 +2,86 @@ package scheduler
 
 import (
 	"context"
-	"sync/atomic"
+	"strconv"
 	"time"
+
+	"github.com/scheduler/scheduler/internal/cadence"
 )
 
 // A Task is the handle of a scheduled function. Its methods are safe for
 // concurrent use, from the task's own function too.
 type Task struct {
-	// These 48 bytes are all that a plain task needs. Fields are guarded by the
-	// scheduler's lock, or by the lane's while inLane, unless they say otherwise.
-	due    instant
-	lane   *lane                  // leads to the scheduler; fixed once the task is shared
-	x      atomic.Pointer[extras] // nil for a plain task; read without a lock
-	index  uint32                 // in its container; while running, of its worker
+	// These 48 bytes are all that a plain task needs. The lock of its shard
+	// guards them, unless they say otherwise.
+	due    dueTime // of the attempt that is waited for, or else of the last
+	config *config // fixed
+	more   *more   // made when it is first needed
+	index  uint32  // in its container, and guarded like that; while running, in ledger.active
 	place  place
 	state  taskState
-	inLane bool // always guarded by the lane's lock
+	flags  flags
 	fn     Func
 	seq    uint64 // breaks ties in due time
 }
+
+// more is the state that a plain timeout does without.
+type more struct {
+	cadence *cadence.Cadence // if it repeats, is retried, or is due off its slot
+	history *history         // if it is periodic
+	done    chan struct{}
+	err     error   // the outcome, unless the state implies it
+	member  *member // of the group that its CancelWith context cancels
+	origin  uintptr // the entry of the user's function, where fn is a wrapper
+}
+
+// flags are the facts about a task that go with any state.
+type flags uint8
+
+const (
+	paused  flags = 1 << iota
+	blocked       // its owner holds it back until another task ends
+	flushed       // a shutdown has made it due, which it does only once
+	charged       // it has a place under WithMaxTasks
+	lost          // ShutdownWithin has counted it
+)
+
+// A State is where a task stands in its life.
+type State uint8
+
+// The states of a task. Succeeded, Failed and Canceled are final.
+const (
+	Pending   State = iota // waiting for its time, or for a worker
+	Running                // an attempt, or its error handler, is in progress
+	Succeeded              // ended with a nil error
+	Failed                 // ended by a failure
+	Canceled               // ended by a stop or a shutdown
+	Paused                 // held back by [Task.Pause]
+)
+
+// String returns the name of the constant.
+func (s State) String() string {
+	names := [...]string{"Pending", "Running", "Succeeded", "Failed", "Canceled", "Paused"}
+	if int(s) < len(names) {
+		return names[s]
+	}
+	return "State(" + strconv.Itoa(int(s)) + ")"
+}
+
+// A taskState is a State with the distinctions that users do not see. The
+// transitions are in lifecycle.go.
+type taskState uint8
+
+const (
+	fresh taskState = iota // not yet admitted; only hooks and CancelWith know it
+	waiting
+	running
+	succeeded
+	failed
+	canceled
+	abandoned // canceled by a shutdown; a state of its own, so that it needs no stored error
+)
+
+func (s taskState) final() bool { return s >= succeeded }
 
 // closedChan is the Done of tasks that ended before anyone asked.
 var closedChan = func() chan struct{} {
@@ -29,14 +90,49 @@ var closedChan = func() chan struct{} {
 	return c
 }()
 
-// lock takes the scheduler's lock and brings t under it.
-func (t *Task) lock() *Scheduler {
-	s := t.lane.s
-	s.queue.mu.Lock()
-	if !t.lane.direct {
-		s.queue.adopt(t)
+func (t *Task) shard() *shard { return t.config.shard }
+
+func (t *Task) scheduler() *Scheduler { return t.config.shard.s }
+
+func (t *Task) lock() *shard {
+	sh := t.config.shard
+	sh.mu.Lock()
+	return sh
+}
+
+func (t *Task) is(f flags) bool { return t.flags&f != 0 }
+
+func (t *Task) needMore() *more {
+	if t.more == nil {
+		t.more = new(more)
 	}
-	return s
+	return t.more
+}
+
+// cadence returns t's cadence, or nil.
+func (t *Task) cadence() *cadence.Cadence {
+	if t.more == nil {
+		return nil
+	}
+	return t.more.cadence
+}
+
+// needCadence returns t's cadence. A one-shot that has none is due on its slot.
+func (t *Task) needCadence() *cadence.Cadence {
+	m := t.needMore()
+	if m.cadence == nil {
+		m.cadence = new(cadence.New(cadence.Once, t.due.seal(), 0))
+		m.cadence.Obey(&t.config.rare.Rules)
+	}
+	return m.cadence
+}
+
+// retries returns how many attempts of t's current run have failed.
+func (t *Task) retries() int {
+	if c := t.cadence(); c != nil {
+		return c.Retries()
+	}
+	return 0
 }
 
 // Stop prevents every attempt that has not started, and leaves a run in
@@ -44,62 +140,77 @@ func (t *Task) lock() *Scheduler {
 //
 // For a one-shot, true means that the function never ran and never will. For a
 // periodic task, true means that it was neither stopped nor finished.
-func (t *Task) Stop() bool { return t.cancel(ErrCanceled, false) }
+func (t *Task) Stop() bool {
+	sh := t.lock()
+	stopped := t.stop(ErrCanceled)
+	sh.unlock()
+	return stopped
+}
 
 // Cancel is [Task.Stop], and also cancels the context of a run in progress, with
 // cause [ErrCanceled]. It does that even when it returns false.
-func (t *Task) Cancel() bool { return t.cancel(ErrCanceled, true) }
-
-func (t *Task) cancel(reason error, interrupt bool) bool {
-	if !t.lane.direct && t.lane.stop(t) {
-		return true
-	}
-	s := t.lane.s
-	s.queue.mu.Lock()
-	if w := &s.queue.wheel; t.place >= inWheel && t.state == waiting && t.x.Load() == nil && w.canDefer() && !s.policy.KeepCanceled {
-		// What s.stop comes to for a plain timeout among many. A path this short
-		// lets the processor start on the cache miss of the caller's next Stop.
-		w.vacate(t)
-		t.state, t.fn = canceled, nil
-		s.canceled++
-		s.queue.mu.Unlock()
-		return true
-	}
-	if interrupt {
-		s.interrupt(t, reason)
-	}
-	stopped := s.stop(t, reason)
-	s.queue.unlock()
-	return stopped
+func (t *Task) Cancel() bool {
+	defer t.lock().unlock()
+	return t.cancel(ErrCanceled)
 }
 
 // Reset makes the next attempt due delay from now, be that earlier or later. On
 // a running periodic task it sets the next run, and a fixed rate restarts its
-// grid from there.
+// grid from there. It reports false, and changes nothing, for a finished or
+// stopped task and for a running one-shot.
 //
-// It reports false, and changes nothing, for a finished or stopped task, for a
-// running one-shot, and after [Scheduler.Shutdown] if it would postpone a run.
+// It works during [Scheduler.Shutdown] too, so that a lease can be renewed. The
+// policy then applies to the new time, and Reset reports false if that cancels
+// the task. It cannot postpone a task that has [FlushOnShutdown].
 func (t *Task) Reset(delay time.Duration) bool {
-	now := t.lane.s.queue.clock.now()
-	s := t.lock()
-	ok := s.reset(t, now.add(delay), now)
-	s.queue.unlock()
+	now := t.scheduler().queue.clock.Now()
+	due := now.Add(delay)
+	if t.due.postpone(due) {
+		return true
+	}
+	sh := t.lock()
+	ok := t.reset(due, now)
+	sh.unlock()
 	return ok
+}
+
+// Pause holds back the runs that have not started, until [Task.Resume]. A paused
+// task can be stopped and reset, counts as unfinished, and is canceled by a
+// shutdown.
+//
+// It reports false, and changes nothing, for a task that is paused, stopped or
+// finished, for a running one-shot, and after a shutdown.
+func (t *Task) Pause() bool {
+	defer t.lock().unlock()
+	if !t.hasFuture() || t.is(paused) || t.scheduler().IsShutdown() {
+		return false
+	}
+	t.hold(paused)
+	return true
+}
+
+// Resume undoes [Task.Pause], and reports whether the task was paused. If its due
+// time passed meanwhile, it runs once, at once, or under [Skip] waits for its
+// next slot. Nothing is replayed.
+func (t *Task) Resume() bool {
+	sh := t.lock()
+	resumed := t.resume()
+	sh.unlock() // not deferred, since a trigger that calls Goexit leaves the lock free
+	return resumed
 }
 
 // Done returns a channel that is closed once the task is finished and no run of
 // it is active.
 func (t *Task) Done() <-chan struct{} {
-	s := t.lock()
-	defer s.queue.unlock()
-	if t.state.final() && t.extras().done == nil {
+	defer t.lock().unlock()
+	if t.state.final() && (t.more == nil || t.more.done == nil) {
 		return closedChan
 	}
-	x := t.ownExtras()
-	if x.done == nil {
-		x.done = make(chan struct{})
+	m := t.needMore()
+	if m.done == nil {
+		m.done = make(chan struct{})
 	}
-	return x.done
+	return m.done
 }
 
 // Wait blocks until the task is finished and returns [Task.Err], or until ctx
@@ -113,8 +224,11 @@ func (t *Task) Wait(ctx context.Context) error {
 
 // await waits for done, which wins if ctx has ended too.
 func await(ctx context.Context, done <-chan struct{}) error {
-	if ctx == nil {
+	switch {
+	case ctx == nil:
 		return errNilContext
+	case done == closedChan:
+		return nil
 	}
 	ended := ctx.Done()
 	if ended == nil {
@@ -137,18 +251,14 @@ func await(ctx context.Context, done <-chan struct{}) error {
 // Err returns the failure of a [Failed] task, an error that matches
 // [ErrCanceled] for a [Canceled] one, and otherwise nil.
 func (t *Task) Err() error {
-	s := t.lock()
-	defer s.queue.unlock()
-	if !t.state.final() {
-		return nil
-	}
+	defer t.lock().unlock()
 	return t.outcome()
 }
 
 func (t *Task) outcome() error {
-	switch err := t.extras().err; {
-	case err != nil:
-		return err
+	switch {
+	case t.more != nil && t.more.err != nil:
+		return t.more.err
 	case t.state == canceled:
 		return ErrCanceled
 	case t.state == abandoned:
@@ -159,52 +269,38 @@ func (t *Task) outcome() error {
 
 // State returns the task's current state.
 func (t *Task) State() State {
-	s := t.lock()
-	defer s.queue.unlock()
+	defer t.lock().unlock()
 	return t.status()
 }
 
 func (t *Task) status() State {
-	if p := t.extras().plan; t.state <= waiting && p != nil && p.paused {
+	if t.state <= waiting && t.is(paused) {
 		return Paused
 	}
-	return t.state.public()
+	return [...]State{Pending, Pending, Running, Succeeded, Failed, Canceled, Canceled}[t.state]
 }
 
 // Delay returns the time until the next attempt is due, which is negative if it
 // is overdue, or 0 if the task is not [Pending].
 func (t *Task) Delay() time.Duration {
-	s := t.lock()
-	defer s.queue.unlock()
-	switch {
+	defer t.lock().unlock()
+	return t.delay()
+}
+
+func (t *Task) delay() time.Duration {
+	switch due := t.due.get(); {
 	case t.status() != Pending:
 		return 0
-	case t.due == never:
+	case due == never:
 		return time.Duration(never)
+	default:
+		return time.Duration(due - t.scheduler().queue.clock.Now())
 	}
-	return time.Duration(t.due - s.queue.clock.now())
 }
 
 // IsPeriodic reports whether the task has a fixed rate, a fixed delay or a trigger.
-func (t *Task) IsPeriodic() bool { return t.extras().kind != oneShot }
+func (t *Task) IsPeriodic() bool { return t.config.kind.periodic() }
 
-// Name returns what the [Name] option set, or "".
-func (t *Task) Name() string { return t.extras().name }
-
-// settle gives t its final state, and wakes those who wait for it.
-func (t *Task) settle(state taskState, err error) {
-	t.state, t.fn = state, nil
-	x := t.extras()
-	if err != nil {
-		x = t.ownExtras()
-	} else if x.shared {
-		return
-	}
-	x.err = err
-	if x.plan != nil {
-		*x.plan, x.plan = plan{}, nil
-	}
-	if x.done != nil {
-		close(x.done)
-	}
-}
+// Name returns what the [Name] option set, or "". [Task.Info] falls back to the
+// name of the function.
+func (t *Task) Name() string { return t.config.name }

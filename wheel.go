@@ -4,7 +4,8 @@ import "math/bits"
 
 // A wheel keeps far-off tasks out of the heap, unsorted, in buckets that get
 // wider with distance. Most timeouts are stopped while they are here, in O(1).
-// It has no lock and no clock, and it never decides when a task runs.
+// It has no lock and no clock, and it never decides when a task runs, so it
+// rounds nothing.
 //
 // A bucket opens one width before its start. Its tasks are then placed again, a
 // few at a time: into finer buckets, and in the end into the heap.
@@ -13,14 +14,26 @@ import "math/bits"
 // the bucket's end), and every occupied bucket starts after the cursor and
 // fewer than wheelSlots widths from it.
 type wheel struct {
+	visit
 	cursor    instant // distances are measured from here; never decreases
-	floor     instant // no bucket starts earlier
-	opens     instant // no bucket opens earlier
 	len       int
 	levels    [wheelLevels]*wheelLevel // made on first use
 	spare     sparePages
 	holeCount uint
 	holes     [maxHoles]hole
+}
+
+// A visit says when a wheel needs a worker. Both times may be too early, which
+// costs only a look. Only survey raises them.
+type visit struct {
+	opens instant // no bucket opens earlier
+	floor instant // no bucket starts earlier
+}
+
+var noVisit = visit{never, never}
+
+func (v visit) earliest(other visit) visit {
+	return visit{min(v.opens, other.opens), min(v.floor, other.floor)}
 }
 
 // A hole is the slot of a removed task.
@@ -58,28 +71,28 @@ func (w *wheel) advance(to instant) {
 
 // add puts t in the finest bucket that can hold it. It reports false if t is so
 // near that the bucket would be open already.
-func (w *wheel) add(t *Task) bool {
-	if t.due>>finestShift-w.cursor>>finestShift < 2 {
+func (w *wheel) add(t *Task, due, now instant) bool {
+	w.advance(now)
+	if due>>finestShift-w.cursor>>finestShift < 2 {
 		return false
 	}
-	level := max(bits.Len64(uint64(t.due-w.cursor))-finestShift-2, 0) / levelShift
-	if shift := shiftOf(level); t.due>>shift-w.cursor>>shift >= wheelSlots {
+	level := max(bits.Len64(uint64(due-w.cursor))-finestShift-2, 0) / levelShift
+	if shift := shiftOf(level); due>>shift-w.cursor>>shift >= wheelSlots {
 		level++
 	}
 	if w.levels[level] == nil {
 		w.levels[level] = new(wheelLevel)
 	}
 	l, shift := w.levels[level], shiftOf(level)
-	slot := uint(t.due>>shift) % wheelSlots
+	slot := uint(due>>shift) % wheelSlots
 	b := &l.buckets[slot]
 	if b.len == 0 {
 		l.occupied |= 1 << slot
-		b.start = t.due >> shift << shift
-		w.floor = min(w.floor, b.start)
-		w.opens = min(w.opens, b.start-1<<shift)
+		b.start = due >> shift << shift
+		w.visit = w.earliest(visit{b.start - 1<<shift, b.start})
 	}
 	t.place = inWheel + place(uint(level)*wheelSlots+slot)
-	b.add(t, &w.spare)
+	t.index = b.add(t, &w.spare)
 	w.len++
 	return true
 }
@@ -93,18 +106,13 @@ func (w *wheel) bucket(p place) *bucket {
 // lock waits for both, so a large wheel fills slots in batches, whose misses
 // overlap. Until then the slot still points to t.
 func (w *wheel) remove(t *Task) {
-	if w.vacate(t); !w.canDefer() {
-		w.compact()
-	}
-}
-
-func (w *wheel) canDefer() bool { return w.len > smallWheel && w.holeCount < maxHoles-1 }
-
-func (w *wheel) vacate(t *Task) {
 	w.holes[w.holeCount%maxHoles] = hole{t.index, t.place}
 	w.holeCount++
 	w.len--
 	t.place = nowhere
+	if w.len < smallWheel || w.holeCount == maxHoles {
+		w.compact()
+	}
 }
 
 // compact fills the holes.
@@ -115,7 +123,9 @@ func (w *wheel) compact() {
 	}
 	for _, h := range holes {
 		b := w.bucket(h.place)
-		b.fill(int(h.index), &w.spare)
+		if moved := b.fill(h.index, &w.spare); moved != nil {
+			moved.index = h.index
+		}
 		w.shrunk(b, h.place)
 	}
 	w.holeCount = 0
@@ -130,27 +140,19 @@ func (w *wheel) pop(b *bucket) *Task {
 	return t
 }
 
-// shrunk notes that b, the bucket at p, has lost a task. Floor and opens may be
-// left too early, which is safe.
+// shrunk notes that b, the bucket at p, has lost a task.
 func (w *wheel) shrunk(b *bucket, p place) {
 	if n := uint(p - inWheel); b.len == 0 {
 		w.levels[n/wheelSlots].occupied &^= 1 << (n % wheelSlots)
-		if w.len == 0 {
-			w.floor, w.opens = never, never
-		}
 	}
 }
 
-// canStay reports whether t's bucket may keep it with this new due time.
-func (w *wheel) canStay(t *Task, due instant) bool {
-	return due >= w.bucket(t.place).start
-}
-
-// survey makes floor and opens exact, and returns the open bucket that starts
-// first, or nil.
-func (w *wheel) survey() (urgent *bucket) {
+// survey makes the visit exact. Of the buckets that are open at horizon, it
+// returns the one that starts first, or nil.
+func (w *wheel) survey(horizon instant) (urgent *bucket) {
 	w.compact()
-	w.floor, w.opens = never, never
+	w.advance(horizon)
+	w.visit = noVisit
 	for level, l := range w.levels {
 		if l == nil || l.occupied == 0 {
 			continue
@@ -159,7 +161,7 @@ func (w *wheel) survey() (urgent *bucket) {
 		from := int(w.cursor >> shift % wheelSlots)
 		b := &l.buckets[(from+bits.TrailingZeros64(bits.RotateLeft64(l.occupied, -from)))%wheelSlots]
 		opens := b.start - 1<<shift
-		w.floor, w.opens = min(w.floor, b.start), min(w.opens, opens)
+		w.visit = w.earliest(visit{opens, b.start})
 		if opens <= w.cursor && urgent == nil { // a finer one starts no later
 			urgent = b
 		}

@@ -5,82 +5,86 @@ import (
 	"errors"
 	"runtime/pprof"
 	"time"
+
+	"github.com/scheduler/scheduler/internal/cadence"
 )
 
-// A worker takes tasks and sees each through its stages. If user code panics or
-// calls Goexit, a new goroutine carries on from the stage after, so a run needs
-// no defer of its own and the pool keeps its size.
+// A worker takes tasks and sees each through its stages. If a user's code panics
+// or calls Goexit, a new goroutine carries on from the stage after, so a run
+// needs no defer of its own and the pool keeps its size.
 type worker struct {
 	waiter
 	s     *Scheduler
-	index int  // in s.workers; guarded by the lock
-	run   *run // the current attempt; written under the lock
-
-	fn    Func
+	guest *invocation // if set, this worker is not the pool's, and runs only that one's tasks
 	stage stage
-	result
+
+	borrowing bool // a guest holds the token for its host's worker
+	turn
 }
 
-// A stage is a step of a worker's turn. Only taking holds the lock, and only
-// the others call user code.
+// A stage is a step of a worker's turn. No lock is held between stages.
 type stage uint8
 
 const (
-	taking    stage = iota // commit the last result, and take a task
-	preparing              // ask the task's context and trigger about this run
+	taking    stage = iota // commit the last turn, and take a task
+	beginning              // decide what the attempt stands for; may ask the trigger
 	calling                // call the function
 	judging                // decide what its return means; ask the backoff
 	reporting              // call the error handler
-	planning               // find the next attempt; ask the trigger
+	advancing              // ask the trigger for the next slot
 )
 
-// A result is what a worker's turn comes to, for Scheduler.commit.
-type result struct {
-	end taskState // if final, the task ends so
-	err error
+// A turn is a worker's time with one task.
+type turn struct {
+	// Guarded by the lock of the task's shard, though the worker may read the
+	// first four without it.
+	task    *Task
+	run     *run
+	fn      Func
+	cadence *cadence.Cadence // or nil; reading its state needs the lock
+	stopped error            // why, if a stop came during the turn
 
+	// The worker's own, which Task.commit reads.
+	end      taskState // if final, the task ends so, with err
+	err      error
+	failure  error // of the attempt, if it failed
+	failedAt instant
+	backoff  time.Duration
+	attempt  int  // from 1
 	ran      bool // the function was called
 	panicked bool
-	failure  bool // the attempt failed
-	retry    bool // and is to be repeated, after backoff
-	backoff  time.Duration
-
-	exhausted bool // the trigger has no more slots
-	due       instant
-	makeUp    bool // due is later than planned, because this run took so long
-	skipped   int
-	returned  instant // if set, a reading of the clock that is still fresh
+	retry    bool // the attempt is to be repeated, after backoff
+	early    bool // the wall clock has yet to reach the attempt
+	asks     bool // the cadence may call a trigger
+	advanced bool
 }
 
 func (s *Scheduler) startWorker() {
-	w := &worker{s: s, index: len(s.workers)}
+	w := &worker{s: s}
 	w.called = true
-	s.workers = append(s.workers, w)
 	go w.work()
 }
 
 func (w *worker) work() {
 	defer w.survive()
-	pprof.SetGoroutineLabels(context.Background()) // not those of whoever started it
 	for {
 		switch w.stage {
 		case taking:
+			pprof.SetGoroutineLabels(context.Background()) // not those of the last run, or of whoever started this goroutine
 			if !w.take() {
 				return
 			}
-		case preparing:
-			w.stage = w.prepare()
 		case calling:
-			w.ran = true
-			w.err = w.fn(w.run)
-			w.stage = judging
+			w.call()
 		case judging:
 			w.stage = w.judge()
 		case reporting:
-			w.report()
-			w.stage = planning
-		case planning:
-			w.stage = w.plan()
+			w.s.handler(w.run, Failure{w.run.info(), w.err, w.end == failed})
+			w.stage = w.afterRun()
+		case advancing:
+			sh := w.task.lock()
+			w.stage = w.advance(w.s.queue.clock.Now())
+			sh.unlock()
 		}
 	}
 }
@@ -95,127 +99,162 @@ func (w *worker) survive() {
 		panic(value) // there is nobody left to report to
 	}
 	fault := newPanicError(value)
-	switch w.stage {
-	case calling:
+	switch {
+	case w.stage == calling && w.ran:
 		w.err, w.panicked, w.stage = fault, true, judging
-	case judging:
-		w.err, w.panicked = errors.Join(w.err, fault), true
-	case reporting:
-		w.stage = planning
+	case w.stage == judging && w.failure != nil && w.panicked:
+		w.stage = w.abort(errors.Join(w.err, fault))
+	case w.stage == judging:
+		w.err, w.panicked, w.failure = errors.Join(w.err, fault), true, nil
+	case w.stage == reporting:
+		w.stage = w.afterRun()
 	default:
 		w.stage = w.abort(fault)
 	}
 	go w.work()
 }
 
-// take reports false when the worker is to exit.
+// take commits the last turn and begins the next. It reports false when the
+// worker is to exit.
 func (w *worker) take() bool {
-	s, q := w.s, &w.s.queue
-	next := new(run) // not under the lock: allocating may mean helping the collector
-	if w.run != nil {
-		w.run.end()
+	q := &w.s.queue
+	r := new(run) // not under a lock, since allocating may mean helping the collector
+	if w.guest != nil {
+		return w.guest.take(w, r)
 	}
-	now := w.returned
-	if now == 0 {
-		now = q.clock.now()
-	}
-	now = q.lockAt(now)
-	if w.run == nil {
+	var now instant
+	switch {
+	case w.called:
+		now = q.lockAt(&q.home, q.clock.Now())
 		q.arrive(&w.waiter, now)
-	} else {
-		t := w.run.task
-		w.run, w.fn = nil, nil
-		s.commit(t, &w.result, now)
-		w.result = result{}
-	}
-	for {
-		s.forgetExpired()
-		var t *Task
-		if t, now = q.take(&w.waiter, now); t == nil {
-			w.exit()
-			q.unlock()
-			return false
+	case w.task == nil:
+		now = q.lockAt(&q.home, q.clock.Now())
+	case w.task.shard() == &q.home: // one hold of the lock serves to commit and to take
+		now = w.endRun()
+		q.coming++ // so that no other worker is called for what this one is about to take
+		w.commit(now)
+		if q.coming--; q.home.after != nil {
+			now = q.breathe()
 		}
-		if w.stage = s.screen(t, now); w.stage != taking {
-			next.task, next.due, next.started = t, t.due, now
-			w.run, w.fn = next, t.fn
-			s.start(t, w)
-			q.unlock()
-			return true
-		}
-		now = q.breathe()
+	default:
+		sh := w.task.shard()
+		now = w.endRun()
+		w.commit(now)
+		sh.unlock()
+		now = q.lockAt(&q.home, now)
 	}
+	t, now := q.take(&w.waiter, now)
+	if t == nil {
+		w.s.terminateIfOver()
+		q.unlock()
+		return false
+	}
+	w.s.kept.lapse(t.due.get())
+	q.leave(t.shard())
+	w.begin(t, r, now)
+	return true
 }
 
-// screen returns the first stage for a task that has just left the queue, which
-// is taking if the task is not to run after all.
-func (s *Scheduler) screen(t *Task, now instant) stage {
-	if t.state.final() {
-		s.kept--
-		return taking
-	}
-	if s.IsShutdown() && s.unwanted(t) { // the shutdown's sweep has yet to reach it
-		s.finish(t, canceled, errCanceledByShutdown)
-		return taking
-	}
-	x := t.x.Load()
-	if x == nil {
-		return calling
-	}
-	if x.plan != nil && x.plan.wall != nil {
-		return s.screenWall(t, x.plan.wall, now)
-	}
-	return preparing
+// endRun ends the run's context, takes the task's lock, and returns the time.
+func (w *worker) endRun() instant {
+	w.run.end()
+	return w.s.queue.lockAt(w.task.shard(), w.s.queue.clock.Now())
 }
 
-func (w *worker) exit() {
-	s := w.s
-	n := len(s.workers) - 1
-	last := s.workers[n]
-	s.workers[w.index], last.index = last, w.index
-	if last.run != nil {
-		last.run.task.index = uint32(w.index)
-	}
-	s.workers[n], s.workers = nil, s.workers[:n]
-	if s.IsShutdown() {
-		s.tryTerminate()
-	}
+func (w *worker) commit(now instant) {
+	w.task.commit(w, now)
+	w.turn = turn{}
 }
 
-func (w *worker) prepare() stage {
-	t := w.run.task
-	if x := t.extras(); x.plan != nil {
-		if err := x.plan.begin(w.s, x, w.run); err != nil {
-			return w.abort(err)
-		}
+// begin starts a turn with t, which has left the queue, and releases t's lock.
+func (w *worker) begin(t *Task, r *run, now instant) {
+	sh, due := t.shard(), t.due.get()
+	r.task.Store(t)
+	r.due, r.started = due, now
+	w.task, w.run, w.fn, w.cadence, w.attempt, w.stage = t, r, t.fn, t.cadence(), 1, calling
+	if w.cadence == nil && t.config.rare.StartWithin > 0 {
+		w.cadence = t.needCadence()
 	}
-	if reason := t.followContext(); reason != nil {
-		w.end, w.err = canceled, reason
+	if t.start(w); w.cadence != nil {
+		w.stage = beginning
+		w.stage = w.consult(due, now)
+	}
+	sh.unlock()
+}
+
+// consult asks the cadence whether the attempt is to be made, and what it stands for.
+func (w *worker) consult(due, now instant) stage {
+	t, c, sh := w.task, w.cadence, w.task.shard()
+	w.asks = c.Asks()
+	verdict, dropped, err := c.Begin(due, w.s.read(c, now), t.is(flushed), sh.askAside)
+	sh.missed += uint64(dropped)
+	if w.asks {
+		w.run.started = w.s.queue.clock.Now() // the trigger's time is not the function's
+	}
+	attempt := c.Attempt(due)
+	w.run.standFor(attempt)
+	w.attempt += attempt.Retries
+	switch {
+	case err != nil:
+		return w.abort(err)
+	case w.stopped != nil:
+		w.end, w.err = canceled, w.stopped
 		return taking
+	case verdict == cadence.Early: // put it back before anyone can see it run
+		w.early = true
+		w.commit(now)
+		return taking
+	case verdict == cadence.Late:
+		return w.abort(ErrLate)
+	case verdict == cadence.Pass:
+		return w.afterRun()
 	}
 	return calling
 }
 
+func (w *worker) call() {
+	if reason := w.task.followContext(); reason != nil {
+		w.end, w.err, w.stage = canceled, reason, taking
+		return
+	}
+	w.ran = true
+	w.err = w.fn(w.run)
+	w.stage = judging
+}
+
+// judge applies the outcome rule, which the package's documentation states.
 func (w *worker) judge() stage {
-	x := w.run.task.extras()
+	config := w.task.config
 	switch {
 	case w.panicked:
-	case w.err == nil && x.kind != oneShot:
-		return planning
-	case w.err == nil, w.err == ErrFinished: //nolint:errorlint // wrapped, it is another task's news
+	case w.err == nil && config.kind.periodic():
+		return w.afterRun()
+	case w.err == nil || saysFinished(w.err):
 		w.end, w.err = succeeded, nil
 		return taking
-	case w.run.canceledWith(w.err):
+	case gaveWay(w.run, w.err):
 		w.end, w.err = canceled, context.Cause(w.run)
 		return taking
-	case x.retry != nil && w.s.phase.Load() != draining:
-		w.backoff, w.retry = x.retry(w.run.detail().retries+1, w.err)
 	}
-	w.failure = true
-	if !w.retry && (x.kind == oneShot || !x.continueOnError) {
+	w.failedAt = w.s.queue.clock.Now()
+	sh := w.task.lock()
+	isFlushed := w.task.is(flushed)
+	sh.unlock()
+	if config.rare.retry != nil && !w.panicked && (!isFlushed || w.s.terms.Load().phase != closing) {
+		w.backoff, w.retry = config.rare.retry(w.attempt, w.err)
+	}
+	w.failure = w.err
+	if !w.retry && (isFlushed || !config.outlives(w.panicked) || w.isLastRun()) {
 		w.end = failed
 	}
 	return reporting
+}
+
+func (w *worker) isLastRun() bool {
+	sh := w.task.lock()
+	c := w.cadence.Clone()
+	sh.unlock()
+	return c.IsLast(w.s.queue.clock.Read(), ask)
 }
 
 // abort ends the task as Failed, for a fault outside its function.
@@ -224,25 +263,36 @@ func (w *worker) abort(err error) stage {
 	return reporting
 }
 
-func (w *worker) report() {
-	t := w.run.task
-	if owner := t.extras().owner; owner != nil {
-		w.err = owner.describe(t, w.err)
-	}
-	w.s.handler(w.run, Failure{w.run.info(), w.err, w.end == failed})
-}
-
-func (w *worker) plan() stage {
-	if w.end.final() {
-		return taking
-	}
-	x := w.run.task.extras()
-	now := w.s.queue.clock.now()
-	if err := x.plan.next(x, w.run, &w.result, now); err != nil {
-		return w.abort(err)
-	}
-	if x.kind != triggered { // no user code has run since
-		w.returned = now
+// afterRun returns the stage that follows the function and the handler.
+func (w *worker) afterRun() stage {
+	if w.asks && !w.retry && !w.end.final() {
+		return advancing // while the run's context lives, since the trigger may fail
 	}
 	return taking
+}
+
+// advance has the cadence find the next slot. It needs the task's lock.
+func (w *worker) advance(now instant) stage {
+	w.advanced = true
+	if err := w.cadence.Advance(w.s.read(w.cadence, now), w.ran, w.task.shard().askAside); err != nil {
+		return w.abort(err)
+	}
+	return taking
+}
+
+// nextAttempt plans what follows this turn. It needs the task's lock, and keeps it.
+func (w *worker) nextAttempt(now instant) cadence.Plan {
+	switch {
+	case w.early:
+		return w.cadence.Postpone(w.s.queue.clock.Read())
+	case w.retry && w.cadence == nil:
+		c := w.task.needCadence()
+		_, _, _ = c.Begin(w.run.due, w.s.read(c, now), true, nil) // it missed the start of this attempt
+		return c.Retry(now, w.backoff)
+	case w.retry:
+		return w.cadence.Retry(now, w.backoff)
+	case !w.advanced:
+		w.advance(now) // it cannot fail, since it asks no trigger
+	}
+	return w.cadence.Settle(now)
 }

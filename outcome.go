@@ -1,0 +1,126 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+)
+
+// Outcome says what an attempt comes to if its function returns err: [Succeeded]
+// for nil and for [ErrFinished], [Canceled] if it gave way to a cancellation, and
+// otherwise [Failed]. ctx is the run's context, or derives from it. This is the
+// scheduler's own rule, for decorators that report on attempts.
+func Outcome(ctx context.Context, err error) State {
+	switch {
+	case err == nil || saysFinished(err):
+		return Succeeded
+	case gaveWay(ctx, err):
+		return Canceled
+	}
+	return Failed
+}
+
+// guard ends a panic in a method of a user's error, such as the Unwrap of a nil
+// pointer. The error then matches nothing.
+func guard() { _ = recover() }
+
+// saysFinished reports whether err is ErrFinished, bare or wrapped, with no
+// other error joined to it.
+func saysFinished(err error) bool {
+	defer guard()
+	//nolint:errorlint // this walks the tree itself, since every branch must match
+	switch err := err.(type) {
+	case *PanicError:
+		return false
+	case interface{ Unwrap() error }:
+		return saysFinished(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		found := false
+		for _, branch := range err.Unwrap() {
+			if branch != nil && !saysFinished(branch) {
+				return false
+			}
+			found = found || branch != nil
+		}
+		return found
+	}
+	return errors.Is(err, ErrFinished)
+}
+
+// gaveWay reports whether the run of ctx was canceled, and err is its function
+// saying so.
+func gaveWay(ctx context.Context, err error) bool {
+	defer guard()
+	var group context.Context
+	if r := runOf(ctx); r != nil {
+		ctx, group = r, r.task.Load().config.rare.cancelWith
+	}
+	// Every cause that the scheduler gives matches context.Canceled.
+	return errors.Is(ctx.Err(), context.Canceled) &&
+		(errors.Is(err, context.Canceled) || group != nil && errors.Is(err, context.Cause(group)))
+}
+
+// An errorAction says whether a periodic task outlives a failure.
+type errorAction uint8
+
+const (
+	byKind errorAction = iota
+	continueOnError
+	stopOnError
+)
+
+// outlives reports whether a task goes on after a failure that is not retried.
+func (c *config) outlives(panicked bool) bool {
+	if c.onError == byKind {
+		return c.kind == triggered || c.kind.periodic() && !panicked
+	}
+	return c.onError == continueOnError && c.kind.periodic()
+}
+
+// A Failure is what the error handler is told of a failed attempt.
+type Failure struct {
+	Run
+	Err   error
+	Final bool // this failure ends the task as Failed
+}
+
+// log returns the logger for failures and stalls.
+func (s *Scheduler) log() *slog.Logger {
+	if s.logger != nil {
+		return s.logger
+	}
+	return slog.Default()
+}
+
+// logFailure is the default error handler.
+func (s *Scheduler) logFailure(ctx context.Context, f Failure) {
+	level, logger, p := slog.LevelError, s.log(), panicIn(f.Err)
+	if p == nil && f.Task.config.kind == future {
+		level = slog.LevelDebug
+	}
+	if !logger.Enabled(ctx, level) {
+		return
+	}
+	attrs := append(f.Task.logAttrs(), slog.Any("error", f.Err), slog.Int("attempt", f.Attempt), slog.Bool("final", f.Final))
+	if p != nil {
+		attrs = append(attrs, slog.String("stack", string(p.Stack)))
+	}
+	logger.LogAttrs(ctx, level, "scheduler: task failed", attrs...)
+}
+
+// logAttrs identifies t in a log. Keys are often secrets, so a key is there only
+// if its type says how to log it.
+func (t *Task) logAttrs() []slog.Attr {
+	attrs := []slog.Attr{slog.String("task", t.label())}
+	if key, ok := t.Key().(slog.LogValuer); ok {
+		attrs = append(attrs, slog.Any("key", key))
+	}
+	return attrs
+}
+
+// panicIn returns the PanicError in err's tree, or nil.
+func panicIn(err error) *PanicError {
+	defer guard()
+	p, _ := errors.AsType[*PanicError](err)
+	return p
+}

@@ -1,0 +1,192 @@
+package scheduler
+
+import (
+	"math"
+	"math/bits"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// A shard is a lock, and the tasks that it guards for life. Its wheel holds
+// those that are far off. delayqueue.go tells how shards and the queue fit together.
+type shard struct {
+	// Fixed when the shard is made, and on cache lines of their own.
+	s     *Scheduler
+	index int           // in its shardSet
+	plain [kinds]config // for tasks that have no options of their own
+	_     [64]byte
+
+	mu     sync.Mutex
+	after  []func() // to be called once mu is released
+	roused doorbell // to be rung once mu is released
+	trail  *[]*Task // during a walk, it gets every task that is given a place
+	ledger
+	wheel wheel
+	_     [64]byte
+}
+
+// unlock releases the lock, and then does what had to wait for that.
+func (sh *shard) unlock() {
+	if sh.roused == nil && sh.after == nil {
+		sh.mu.Unlock()
+		return
+	}
+	roused, after := sh.roused, sh.after
+	sh.roused, sh.after = nil, nil
+	sh.mu.Unlock()
+	if roused != nil {
+		roused.ring()
+	}
+	for _, f := range after {
+		f()
+	}
+}
+
+// later has f called once the lock is released. That is how code under the lock
+// reaches a user's code.
+func (sh *shard) later(f func()) { sh.after = append(sh.after, f) }
+
+// track keeps a walk from missing t, which is about to get a new place.
+func (sh *shard) track(t *Task) {
+	if sh.trail != nil {
+		*sh.trail = append(*sh.trail, t)
+	}
+}
+
+// prefetch brings the last n tasks of b into the cache. In so short a loop the
+// cache misses overlap; taken one at a time they cost more than all other work
+// on a task. Go has no prefetch instruction, so it reads the tasks.
+func (sh *shard) prefetch(b *bucket, n int) {
+	var sum uint64
+	for i := b.len - n; i < b.len; i++ {
+		t := *b.slot(i)
+		sum += uint64(t.due.get()) + t.seq
+	}
+	runtime.KeepAlive(sum)
+}
+
+// A shardSet is the shards beside home. It is made once, when it is first needed.
+type shardSet struct {
+	shards []shard
+	visits []visit // what each wheel last announced; guarded by the central lock
+}
+
+// newShardSet makes enough shards that two cores seldom want the same one.
+func newShardSet(setUp func(*shard)) *shardSet {
+	n := min(max(1<<bits.Len(uint(4*runtime.GOMAXPROCS(0)-1)), 8), 128)
+	set := &shardSet{make([]shard, n), make([]visit, n)}
+	for i := range set.shards {
+		sh := &set.shards[i]
+		sh.index, sh.wheel.visit, set.visits[i] = i, noVisit, noVisit
+		setUp(sh)
+	}
+	return set
+}
+
+// soonest returns the shard whose wheel needs turning first.
+func (set *shardSet) soonest() *shard {
+	first := 0
+	for i, v := range set.visits {
+		if v.opens < set.visits[first].opens {
+			first = i
+		}
+	}
+	return &set.shards[first]
+}
+
+// earliest returns the earliest times that any wheel has announced.
+func (set *shardSet) earliest() visit {
+	first := noVisit
+	for _, v := range set.visits {
+		first = first.earliest(v)
+	}
+	return first
+}
+
+// coreNumbers gives each core a number that it tends to keep, as a sync.Pool
+// keeps a value for each.
+var (
+	coreNumbers    = sync.Pool{New: func() any { return new(lastCoreNumber.Add(1)) }}
+	lastCoreNumber atomic.Uint32
+)
+
+// local returns the shard that this core is using.
+func (set *shardSet) local() *shard {
+	number := coreNumbers.Get().(*uint32)
+	sh := &set.shards[*number&uint32(len(set.shards)-1)]
+	coreNumbers.Put(number)
+	return sh
+}
+
+// changeLocal moves this core to another shard.
+func changeLocal() {
+	number := coreNumbers.Get().(*uint32)
+	*number = lastCoreNumber.Add(1)
+	coreNumbers.Put(number)
+}
+
+// allShards yields home and the other shards. It needs no lock.
+func (q *delayQueue) allShards(yield func(*shard) bool) {
+	if !yield(&q.home) {
+		return
+	}
+	if set := q.shards.Load(); set != nil {
+		for i := range set.shards {
+			if !yield(&set.shards[i]) {
+				return
+			}
+		}
+	}
+}
+
+// A dueTime is a task's due time, and whether it is sealed. While it is not,
+// postpone may raise it without a lock. Every other write needs the shard's lock.
+type dueTime struct{ bits atomic.Uint64 }
+
+// sealed is the top bit, so that no time can be raised past a sealed one.
+const sealed = 1 << 63
+
+func (d *dueTime) get() instant { return instant(d.bits.Load() & math.MaxInt64) }
+
+func (d *dueTime) set(due instant, seal bool) {
+	if seal {
+		d.bits.Store(uint64(due) | sealed)
+	} else {
+		d.bits.Store(uint64(due))
+	}
+}
+
+// postpone raises the time to due, unless it is sealed or later already.
+func (d *dueTime) postpone(due instant) bool {
+	old := d.bits.Load()
+	return old <= uint64(due) && d.bits.CompareAndSwap(old, uint64(due))
+}
+
+// seal seals the time and returns it.
+func (d *dueTime) seal() instant {
+	for {
+		if due := d.get(); d.sealAt(due) {
+			return due
+		}
+	}
+}
+
+// sealAt seals the time, unless it has been raised from due.
+func (d *dueTime) sealAt(due instant) bool {
+	return d.bits.Load() == uint64(due)|sealed || d.bits.CompareAndSwap(uint64(due), uint64(due)|sealed)
+}
+
+// A place says which container holds a task.
+type place uint16
+
+const (
+	nowhere place = iota
+	inPaused
+	inBlocked
+	inFIFO
+	inHeap
+	inWheel // plus the number of the bucket
+)
+
+func (p place) queued() bool { return p >= inFIFO }

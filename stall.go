@@ -1,0 +1,179 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/scheduler/scheduler/internal/cadence"
+	"github.com/scheduler/scheduler/internal/clock"
+)
+
+const (
+	watchInterval = time.Minute
+	stallAfter    = time.Minute
+	maxNamedRuns  = 10 // in the warning that the whole pool is stalled
+)
+
+// A watch looks, once a minute, for what no worker would notice: a run that is
+// stuck, and a step of the wall clock. It sleeps unless a run is in progress or a
+// task follows the wall clock, so an idle scheduler does not poll.
+type watch struct {
+	awake atomic.Bool // a look is due, or in progress
+
+	mu    sync.Mutex // taken after a shard's lock
+	s     *Scheduler // nil after termination, since the runtime may keep a stopped timer's function
+	timer *time.Timer
+
+	// Used by one look at a time.
+	steps       int           // of the wall clock, that tasks have been retimed for
+	warnedRuns  map[*run]bool // those still in progress
+	warnedSince instant       // the last return before the pool's stall that was reported, plus 1
+}
+
+func newWatch(s *Scheduler) *watch { return &watch{s: s} }
+
+// start makes sure that a look is due. It is called after the task that needs
+// one has been entered in its shard, under that shard's lock.
+func (w *watch) start() {
+	if !w.awake.Load() {
+		w.wake()
+	}
+}
+
+func (w *watch) wake() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.s == nil || w.awake.Swap(true):
+	case w.timer == nil:
+		w.timer = time.AfterFunc(watchInterval, w.look)
+	default:
+		w.timer.Reset(watchInterval)
+	}
+}
+
+func (w *watch) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.s = nil; w.timer != nil {
+		w.timer.Stop()
+	}
+}
+
+func (w *watch) look() {
+	w.mu.Lock()
+	s := w.s
+	w.mu.Unlock()
+	if s == nil {
+		return
+	}
+	defer w.rest(s)
+	now := s.queue.clock.Read()
+	if _, wallTasks, _ := s.census(); wallTasks > 0 && now.Anchor.Steps() != w.steps {
+		w.steps = now.Anchor.Steps()
+		walk := walk{s: s}
+		walk.visit(walk.gather(), func(t *Task) { t.retime(now) })
+	}
+	w.reportStalls(s, now)
+}
+
+// rest ends a look. A task that starts meanwhile either finds the watch asleep,
+// or is counted here.
+func (w *watch) rest(s *Scheduler) {
+	w.awake.Store(false)
+	if runs, wallTasks, _ := s.census(); runs+wallTasks > 0 {
+		w.wake()
+	}
+}
+
+// census counts the runs in progress and the wall-clock tasks, and says when a
+// run last returned.
+func (s *Scheduler) census() (runs, wallTasks int, lastReturn instant) {
+	for sh := range s.queue.allShards {
+		sh.mu.Lock()
+		runs, wallTasks, lastReturn = runs+len(sh.active), wallTasks+sh.wallTasks, max(lastReturn, sh.lastReturn)
+		sh.unlock()
+	}
+	return runs, wallTasks, lastReturn
+}
+
+// A suspect is a run that has been in progress for long enough to be a stall.
+type suspect struct {
+	task    *Task
+	run     *run
+	started instant
+	ahead   *cadence.Cadence // of a periodic task
+	blocks  instant          // when its key's next run is due, or never
+}
+
+func (w *watch) reportStalls(s *Scheduler, now clock.Reading) {
+	var suspects []suspect
+	s.eachRunning(func(t *Task) {
+		if r := t.worker().run; r.started.Add(stallAfter) <= now.Now {
+			sus := suspect{t, r, r.started, t.lookAhead(), never}
+			if k, ok := t.config.rare.owner.(keyOwner); ok {
+				sus.blocks = k.blockedUntil(t)
+			}
+			suspects = append(suspects, sus)
+		}
+	})
+	slices.SortFunc(suspects, func(a, b suspect) int { return cmp.Compare(a.started, b.started) })
+
+	var warned map[*run]bool
+	for _, sus := range suspects {
+		if w.warnedRuns[sus.run] || sus.warn(s.log(), now) {
+			if warned == nil {
+				warned = map[*run]bool{}
+			}
+			warned[sus.run] = true
+		}
+	}
+	w.warnedRuns = warned
+
+	_, _, lastReturn := s.census()
+	if len(suspects) == 0 || lastReturn.Add(stallAfter) > now.Now || lastReturn+1 == w.warnedSince {
+		return
+	}
+	if stats := s.Stats(); stats.Lag >= stallAfter {
+		w.warnedSince = lastReturn + 1
+		var runs []string
+		for _, sus := range suspects[:min(len(suspects), maxNamedRuns)] {
+			runs = append(runs, fmt.Sprintf("%s for %v", sus.task.describe(sus.task.label()), sus.age(now)))
+		}
+		s.log().Warn("scheduler: due tasks are waiting, and no run has returned for a minute",
+			"lag", stats.Lag.Round(time.Second), "workers", stats.Workers, "running", strings.Join(runs, "; "))
+	}
+}
+
+func (sus *suspect) age(now clock.Reading) time.Duration {
+	return time.Duration(now.Now - sus.started).Round(time.Second)
+}
+
+// warn logs the run if it is a stall, and reports whether it was.
+func (sus *suspect) warn(logger *slog.Logger, now clock.Reading) bool {
+	var message string
+	overdue := func(at instant) bool { return at.Add(stallAfter) <= now.Now }
+	switch {
+	case overdue(sus.run.deadline(sus.task)):
+		message = "scheduler: a run has outlasted its timeout"
+	case overdue(sus.blocks):
+		message = "scheduler: a run is holding back its key's next run"
+	case sus.ahead == nil:
+		return false
+	default:
+		if next := sus.ahead.Following(now, ask); next.IsZero() || now.Wall().Sub(next) < stallAfter {
+			return false
+		}
+		message = "scheduler: a run is holding back its task's next slot"
+	}
+	attrs := append(sus.task.logAttrs(), slog.Duration("age", sus.age(now)))
+	logger.LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)
+	return true
+}
