@@ -18,6 +18,7 @@ var groups = []group{
 	{"waiting", "Each kind of task, while it waits", "The tasks are far off, and are reset and stopped in random order. For a key, Schedule and Reset are both Set.", waiting()},
 	{"running", "Each kind of task, until it has run", "The delay is 1 ms, unless another is named.", running()},
 	{"calls", "Results, groups, shutdowns and small schedulers", "Each round makes so many tasks, and waits for their end.", calls()},
+	{"production", "Looking in, changing and ending", "A call visits the tasks in random order.", production()},
 }
 
 // A workload is a job that several sides do in turn, at each of its points.

@@ -1,4 +1,4 @@
-// Command soak runs a mixed load with faults against one scheduler, and then overloads another. It
+// Command soak runs a mixed load with faults, and then overloads a scheduler. It
 // fails if the books do not balance, or if memory, goroutines or descriptors grow.
 package main
 
@@ -23,7 +23,7 @@ func main() {
 	var c config
 	flag.DurationVar(&c.duration, "duration", time.Minute, "how long the mixed load runs")
 	flag.DurationVar(&c.overload, "overload", 10*time.Second, "how long the overload runs")
-	flag.IntVar(&c.pending, "pending", 1_000_000, "far-off tasks kept pending throughout")
+	flag.IntVar(&c.pending, "pending", 200_000, "far-off tasks kept pending throughout")
 	flag.IntVar(&c.rate, "rate", 5000, "scenarios begun each second, at most")
 	flag.Uint64Var(&c.seed, "seed", 1, "seed for the choice of scenarios")
 	flag.Parse()

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,10 +18,11 @@ import (
 const (
 	minWorkers, maxWorkers = 2, 16
 
-	readings = 24               // of the process's usage, in each phase
-	patience = 30 * time.Second // a wait that takes longer counts as stuck
-	inFlight = 512              // scenarios at once, each on a goroutine that lasts the whole load
-	step     = 10 * time.Millisecond
+	readings  = 24               // of the process's usage, in each phase
+	patience  = 30 * time.Second // a wait that takes longer counts as stuck
+	inFlight  = 512              // scenarios at once, each on a goroutine that lasts the whole load
+	heapSlack = 2                // MB that may be left when all tasks are gone
+	step      = 10 * time.Millisecond
 )
 
 // A soak is a scheduler under load, and our own books on it.
@@ -58,7 +61,7 @@ func (c config) mixed(out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := c.load(out); err != nil {
+	if err := c.load(before, out); err != nil {
 		return err
 	}
 	after, err := released(before)
@@ -66,26 +69,27 @@ func (c config) mixed(out io.Writer) error {
 	return err
 }
 
-func (c config) load(out io.Writer) (err error) {
+// Write makes any line in the scheduler's log, such as a warning of a stall, end the soak.
+func (k *soak) Write(line []byte) (int, error) {
+	k.must(false, "the scheduler logged: %s", line)
+	return len(line), nil
+}
+
+func (c config) load(before usage, out io.Writer) error {
 	ctx, fail := context.WithCancelCause(context.Background())
 	defer fail(nil)
 	k := &soak{fail: fail}
-	k.s, err = scheduler.New(maxWorkers, scheduler.WithDecorateTask(k.decorate), scheduler.WithIdleTimeout(step),
-		scheduler.WithErrorHandler(func(context.Context, scheduler.Failure) { k.handled.Add(1) }))
-	if err != nil {
-		return err
-	}
+	logger := scheduler.WithLogger(slog.New(slog.NewTextHandler(k, nil)))
+	k.s = accepted(scheduler.New(maxWorkers, logger, scheduler.WithDecorateTask(k.decorate), scheduler.WithIdleTimeout(step),
+		scheduler.WithMaxTasks(c.pending+10*inFlight),
+		scheduler.WithErrorHandler(func(context.Context, scheduler.Failure) { k.handled.Add(1) })))
 	defer k.s.ShutdownNow()
-	if k.keyed, err = scheduler.NewKeyed(k.s, k.runKey); err != nil {
-		return err
-	}
-	r := rand.New(rand.NewPCG(c.seed, 0))
-	far := make([]*scheduler.Task, c.pending)
-	for i := range far {
-		if far[i], err = k.farOff(r, c.duration); err != nil {
-			return err
-		}
-	}
+	k.keyed = accepted(scheduler.NewKeyed(k.s, k.runKey, scheduler.Retry(scheduler.ExponentialBackoff(2, step, step))))
+	plain := &timeouts{s: accepted(scheduler.New(minWorkers, logger))}
+	defer plain.s.ShutdownNow()
+	group, endGroup := context.WithCancel(context.Background())
+	defer endGroup()
+	far := k.populate(group, c)
 
 	var wg sync.WaitGroup
 	begin := make(chan struct{})
@@ -101,52 +105,47 @@ func (c config) load(out io.Writer) (err error) {
 	}
 	wg.Go(func() {
 		defer close(begin)
-		k.drive(loading, c, r, far, begin)
+		k.drive(loading, c.rate, far, begin)
 	})
+	wg.Go(func() { plain.serve(loading, c.seed) })
+	wg.Go(func() { k.chain(loading) })
 	history, err := k.watch(ctx, c.duration, out)
 	stop()
 	wg.Wait()
 	if err := errors.Join(err, context.Cause(ctx)); err != nil {
 		return err
 	}
-	k.closeBooks(c.pending, out)
+
+	unfinished := k.awaitTasks(c.pending)
+	far.stopAll()
+	k.s.SetPolicy(scheduler.Policy{})
+	k.s.Purge()
+	empty, err := readUsage()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "%8s  %v\n", "emptied", empty)
+	k.must(empty.heap <= before.heap+heapSlack, "the emptied schedulers hold %.1f MB", empty.heap-before.heap)
+	k.balance(out, slices.Concat([]entry{
+		{"tasks left after the load", uint64(unfinished), uint64(c.pending)},
+		{"keys left", uint64(k.keyed.Len() + far.keys.Len()), 0},
+	}, k.books(), plain.books(k)))
 	return errors.Join(context.Cause(ctx), flat(history))
 }
 
-// farOff schedules a task that is due only after the soak.
-func (k *soak) farOff(r *rand.Rand, soaking time.Duration) (*scheduler.Task, error) {
-	return k.s.Schedule(farDelay(r, soaking), func(context.Context) error {
-		k.must(false, "a far-off task ran")
-		return nil
-	})
-}
-
-func farDelay(r *rand.Rand, soaking time.Duration) time.Duration {
-	return soaking + 10*time.Minute + time.Duration(r.Int64N(int64(time.Hour)))
-}
-
-// drive begins scenarios at the given rate, resets and replaces as many far-off tasks, and keeps
-// changing the pool's size and policy.
-func (k *soak) drive(ctx context.Context, c config, r *rand.Rand, far []*scheduler.Task, begin chan<- struct{}) {
+// drive begins scenarios at the given rate, stirs the far-off tasks as often, and keeps changing the
+// pool's size and policy.
+func (k *soak) drive(ctx context.Context, rate int, far *population, begin chan<- struct{}) {
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
 	for owed := 0.0; ctx.Err() == nil; <-ticker.C {
-		for owed += float64(c.rate) * step.Seconds(); owed >= 1 && ctx.Err() == nil; owed-- {
+		for owed += float64(rate) * step.Seconds(); owed >= 1 && ctx.Err() == nil; owed-- {
 			begin <- struct{}{}
-			k.must(far[r.IntN(len(far))].Reset(farDelay(r, c.duration)), "Reset of a far-off task was false")
-			i := r.IntN(len(far))
-			k.must(far[i].Stop(), "Stop of a far-off task was false")
-			k.canceled.Add(1)
-			task, err := k.farOff(r, c.duration)
-			if err != nil {
-				k.fail(err)
-				return
-			}
-			far[i] = task
+			far.stir()
 		}
-		switch r.IntN(50) {
+		switch far.IntN(50) {
 		case 0, 1, 2:
-			err := k.s.SetWorkers(minWorkers + r.IntN(maxWorkers-minWorkers+1))
+			err := k.s.SetWorkers(minWorkers + far.IntN(maxWorkers-minWorkers+1))
 			k.must(err == nil, "SetWorkers: %v", err)
 		case 3:
 			k.s.SetPolicy(scheduler.Policy{KeepCanceled: true})
@@ -183,45 +182,53 @@ func (k *soak) watch(ctx context.Context, duration time.Duration, out io.Writer)
 	return history, err
 }
 
-// closeBooks shuts down, when only the far-off tasks are left, and compares Stats with our counts.
-func (k *soak) closeBooks(far int, out io.Writer) {
-	for deadline := time.Now().Add(patience); k.keyed.Len() > 0 && time.Now().Before(deadline); {
-		time.Sleep(step) // a key stays until its last run has returned
+// awaitTasks returns the number of unfinished tasks, once the last runs have returned.
+func (k *soak) awaitTasks(want int) int {
+	for deadline := time.Now().Add(patience); ; time.Sleep(step) {
+		if n := len(k.s.Tasks()); n <= want || time.Now().After(deadline) {
+			return n
+		}
 	}
-	unfinished := len(k.s.Tasks())
+}
+
+// An entry is a count, and what the soak's own books say it must be.
+type entry struct {
+	name      string
+	got, want uint64
+}
+
+// books shuts down, and returns what Stats must then say.
+func (k *soak) books() []entry {
 	var flushed, dropped counter
 	accepted(k.s.Schedule(time.Hour, flushed.run, scheduler.FlushOnShutdown()))
-	accepted(k.s.Schedule(time.Hour, dropped.run, scheduler.DropOnShutdown()))
-	k.canceled.Add(1)
+	accepted(k.s.Schedule(patience/2, dropped.run, scheduler.DropOnShutdown()))
+	accepted(k.s.Schedule(time.Hour, dropped.run))
+	k.canceled.Add(2)
 	tasks := k.decorated.Load()
-	k.s.SetPolicy(scheduler.Policy{CancelDelayedOnShutdown: true})
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	err := k.s.Shutdown(ctx)
-	k.must(err == nil, "Shutdown: %v", err)
-	_, err = k.s.Submit(func(context.Context) error { return nil })
-	k.must(errors.Is(err, scheduler.ErrShutdown), "Submit after Shutdown: %v", err)
+	err := k.s.ShutdownWithin(patience)
+	k.must(err == nil, "ShutdownWithin: %v", err)
+	_, err = k.s.Submit(k.never)
+	k.must(errors.Is(err, scheduler.ErrShutdown), "Submit after a shutdown: %v", err)
 	st := k.s.Stats()
-	var wrong error
-	for _, line := range []struct {
-		name      string
-		got, want uint64
-	}{
-		{"tasks left before Shutdown", uint64(unfinished), uint64(far)},
+	return []entry{
 		{"runs of a flushed task", uint64(flushed.runs.Load()), 1},
-		{"runs of a dropped task", uint64(dropped.runs.Load()), 0},
-		{"keys left", uint64(k.keyed.Len()), 0},
+		{"runs of dropped tasks", uint64(dropped.runs.Load()), 0},
 		{"Stats.Pending + Running", uint64(st.Pending + st.Running), 0},
 		{"Stats.Accepted", st.Accepted, tasks},
 		{"Stats.Rejected", st.Rejected, 1},
-		{"Stats.Canceled", st.Canceled, k.canceled.Load() + uint64(far)},
+		{"Stats.Canceled", st.Canceled, k.canceled.Load()},
 		{"Stats.Runs", st.Runs, k.attempts.Load()},
 		{"Stats.Failures", st.Failures, k.failures.Load()},
 		{"calls of the error handler", k.handled.Load(), k.failures.Load()},
-	} {
-		fmt.Fprintf(out, "%-28s %11d, expected %d\n", line.name, line.got, line.want)
-		if line.got != line.want {
-			wrong = errors.Join(wrong, fmt.Errorf("%s: %d, expected %d", line.name, line.got, line.want))
+	}
+}
+
+func (k *soak) balance(out io.Writer, books []entry) {
+	var wrong error
+	for _, e := range books {
+		fmt.Fprintf(out, "%-28s %11d, expected %d\n", e.name, e.got, e.want)
+		if e.got != e.want {
+			wrong = errors.Join(wrong, fmt.Errorf("%s: %d, expected %d", e.name, e.got, e.want))
 		}
 	}
 	k.must(wrong == nil, "the books do not balance:\n%w", wrong)

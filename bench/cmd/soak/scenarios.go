@@ -34,7 +34,15 @@ var scenarios = []struct {
 	{"periodic", (*actor).periodic},
 	{"pause", (*actor).pause},
 	{"futures", (*actor).futures},
-	{"keyed", (*actor).debounce},
+	{"nested", (*actor).nested},
+	{"set key", (*actor).setKey},
+	{"debounce key", (*actor).debounceKey},
+	{"retry key", (*actor).retryKey},
+	{"inspect", (*actor).inspect},
+	{"change", (*actor).change},
+	{"late", (*actor).late},
+	{"drain", (*actor).drain},
+	{"close", (*actor).closeOnly},
 }
 
 func (a *actor) play() {
@@ -50,6 +58,8 @@ func (a *actor) expect(ok bool, format string, args ...any) {
 		a.fail(fmt.Errorf("%s: %s", a.name, fmt.Sprintf(format, args...)))
 	}
 }
+
+func (a *actor) succeeds(err error) { a.expect(err == nil, "a call failed: %v", err) }
 
 // accepted returns the handle. There is nothing to go on with after a refusal.
 func accepted[T any](handle T, err error) T {
@@ -208,28 +218,47 @@ func (a *actor) cancel() {
 	a.ends(task, scheduler.Canceled)
 }
 
+// periodic has one run of a periodic task fail, panic or finish it, and checks whether the task goes on.
 func (a *actor) periodic() {
-	const period = step / 2
+	const period, fails, panics, finishes = step / 2, 0, 1, 2
 	var c counter
-	runs := 2 + a.IntN(3)
+	limit := 2 + a.IntN(3)
+	odd, how, strict := 1+a.IntN(limit), a.IntN(3), a.IntN(4) == 0
 	fn := func(context.Context) error {
-		if c.runs.Add(1) == 1 {
+		switch {
+		case c.runs.Add(1) != int64(odd):
+			return nil
+		case how == fails:
 			return a.planted()
+		case how == panics:
+			panic(a.planted())
 		}
-		return nil
+		return fmt.Errorf("wrapped: %w", scheduler.ErrFinished)
+	}
+	opts := []scheduler.TaskOption{scheduler.MaxRuns(limit)}
+	if strict {
+		opts = append(opts, scheduler.StopOnError())
 	}
 	policies := []scheduler.MissedPolicy{scheduler.CatchUp, scheduler.Coalesce, scheduler.Skip}
-	goOn, limit, missed := scheduler.ContinueOnError(), scheduler.MaxRuns(runs), scheduler.OnMissed(policies[a.IntN(len(policies))])
+	missed := scheduler.OnMissed(policies[a.IntN(len(policies))])
 	var task *scheduler.Task
+	outlivesPanic := false
 	switch a.IntN(3) {
 	case 0:
-		task = accepted(a.s.ScheduleAtFixedRate(a.delay(), period, fn, goOn, limit, missed))
+		task = accepted(a.s.ScheduleAtFixedRate(a.delay(), period, fn, append(opts, missed)...))
 	case 1:
-		task = accepted(a.s.ScheduleWithFixedDelay(a.delay(), period, fn, goOn, limit))
+		task = accepted(a.s.ScheduleWithFixedDelay(a.delay(), period, fn, opts...))
 	default:
-		task = accepted(a.s.ScheduleOn(scheduler.Every(period), fn, goOn, limit, missed))
+		task, outlivesPanic = accepted(a.s.ScheduleOn(scheduler.Every(period), fn, append(opts, missed)...)), true
 	}
-	a.ends(task, scheduler.Succeeded)
+	state, runs := scheduler.Succeeded, limit
+	switch {
+	case how == finishes:
+		runs = odd
+	case strict, odd == limit, how == panics && !outlivesPanic:
+		state, runs = scheduler.Failed, odd
+	}
+	a.ends(task, state)
 	a.ran(&c, runs)
 }
 
@@ -262,35 +291,13 @@ func (a *actor) futures() {
 	a.expect(got == want && err == nil, "InvokeAny gave %d, %v", got, err)
 }
 
-// A key belongs to one scenario.
-type key struct {
-	active atomic.Bool
-	ran    chan struct{}
-}
-
-func (k *soak) runKey(_ context.Context, id *key) error {
-	k.must(!id.active.Swap(true), "two runs of a key overlap")
-	defer id.active.Store(false)
-	id.ran <- struct{}{}
-	runtime.Gosched() // lets the next Set meet a running key
-	return nil
-}
-
-// debounce stops a key, then sets it several times for each run, and again as that run is ending.
-func (a *actor) debounce() {
-	const runs = 2
-	id := &key{ran: make(chan struct{}, 4*runs)}
-	a.expect(a.keyed.Set(id, time.Hour) == nil && a.keyed.Reset(id, time.Minute) && a.keyed.Stop(id), "a pending key refused a call")
-	a.expect(!a.keyed.Reset(id, 0), "Reset of a stopped key was true")
-	a.canceled.Add(1)
-	for range runs {
-		err := errors.Join(a.keyed.Set(id, time.Hour), a.keyed.Set(id, 2*time.Hour), a.keyed.SetEarlier(id, a.delay()))
-		a.expect(err == nil, "Set: %v", err)
-		select {
-		case <-id.ran:
-		case <-a.ctx.Done():
-			a.expect(false, "a key never ran")
-		}
-	}
-	a.expect(len(id.ran) == 0, "a key ran too often")
+// nested calls InvokeAll from a run, which must work even when every worker does so.
+func (a *actor) nested() {
+	var c counter
+	inner := func(ctx context.Context) (int, error) { return 0, c.run(ctx) }
+	a.ends(accepted(a.s.Submit(func(ctx context.Context) error {
+		_, err := scheduler.InvokeAll(ctx, a.s, inner, inner, inner)
+		return err
+	})), scheduler.Succeeded)
+	a.ran(&c, 3)
 }

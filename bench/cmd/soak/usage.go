@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"time"
 
@@ -24,8 +25,8 @@ func (u usage) String() string {
 // readUsage collects first, so that heap is what is reachable.
 func readUsage() (usage, error) {
 	runtime.GC()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
 	self := process.Process{Pid: int32(os.Getpid())}
 	memory, memoryErr := self.MemoryInfo()
 	descriptors, descriptorsErr := self.NumFDs()
@@ -34,7 +35,7 @@ func readUsage() (usage, error) {
 		return usage{}, err
 	}
 	return usage{
-		float64(m.HeapAlloc) / 1e6, float64(memory.RSS) / 1e6,
+		float64(live[0].Value.Uint64()) / 1e6, float64(memory.RSS) / 1e6,
 		float64(runtime.NumGoroutine()), float64(descriptors), cpu.User + cpu.System,
 	}, nil
 }
@@ -51,7 +52,7 @@ func flat(history []usage) (err error) {
 		{"heap MB", func(u usage) float64 { return u.heap }, 1.02, 1},
 		{"resident MB", func(u usage) float64 { return u.resident }, 1.25, 32},
 		{"goroutines", func(u usage) float64 { return u.goroutines }, 1, 2 * maxWorkers},
-		{"descriptors", func(u usage) float64 { return u.descriptors }, 1, 2},
+		{"descriptors", func(u usage) float64 { return u.descriptors }, 1, 6}, // short-lived schedulers each hold one
 	} {
 		lowest := func(part []usage) float64 {
 			return g.of(slices.MinFunc(part, func(a, b usage) int { return cmp.Compare(g.of(a), g.of(b)) }))
@@ -65,7 +66,6 @@ func flat(history []usage) (err error) {
 
 // released checks that the process returns to what it held before there was a scheduler.
 func released(before usage) (after usage, err error) {
-	const heapSlack = 4
 	// A worker's goroutine ends a moment after it has reported that the scheduler is done.
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		if after, err = readUsage(); err != nil {
