@@ -5,6 +5,7 @@ package testkit
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"math"
 	"slices"
 	"sync"
@@ -60,12 +61,14 @@ type Fixture struct {
 }
 
 // NewFixture returns a fixture on the clock of its caller, real or virtual.
-// An error handler in opts replaces the one that fills Failures.
+// An error handler in opts replaces the one that fills Failures. It logs nothing
+// unless opts has a logger.
 func NewFixture(t *testing.T, workers int, opts ...scheduler.Option) *Fixture {
 	t.Helper()
 	f := &Fixture{Start: time.Now()}
 	handler := scheduler.WithErrorHandler(func(_ context.Context, failure scheduler.Failure) { f.Failures.Add(failure) })
-	s, err := scheduler.New(workers, append([]scheduler.Option{handler}, opts...)...)
+	quiet := scheduler.WithLogger(slog.New(slog.DiscardHandler))
+	s, err := scheduler.New(workers, append([]scheduler.Option{handler, quiet}, opts...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	f.Scheduler = s
