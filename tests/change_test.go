@@ -226,3 +226,23 @@ func TestChangeOfScheduleIsRefusedForAStoppedOrFinishedTask(t *testing.T) {
 		assert.EqualValues(t, 2, f.Stats().Runs)
 	})
 }
+
+func TestSetTriggerUnderSkipDropsTheSlotsThatPassDuringTheRun(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		task, log := viaTrigger.launch(f, 10*ms, atFirst(Sleeps(8*ms)), scheduler.OnMissed(scheduler.Skip), scheduler.MaxRuns(2))
+		Advance(11 * ms)
+		require.NoError(t, task.SetTrigger(scheduler.Every(4*ms)))
+		<-task.Done()
+		assert.Equal(t, Millis(10, 20), log.starts.All())
+		assert.Equal(t, []int{0, 2}, log.missed())
+	})
+}
+
+func TestInfoOfARunningTaskFollowsAChangeOfSchedule(t *testing.T) {
+	periodicMakers.each(t, func(t *testing.T, f *Fixture, m maker) {
+		task, _ := m.launch(f, 10*ms, UntilCanceled)
+		Advance(11 * ms)
+		require.NoError(t, setPace(m, task, 50*ms))
+		assert.Equal(t, map[string]time.Duration{viaRate.name: 60 * ms, viaTrigger.name: 50 * ms}[m.name], infoOf(f, task).Next)
+	})
+}

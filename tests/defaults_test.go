@@ -264,11 +264,7 @@ func TestNextTaskHasNoProfileLabelsOfARequest(t *testing.T) {
 func TestSlowTriggerUsesNoneOfTheTimeout(t *testing.T) {
 	Bubble(t, 1, func(t *testing.T, f *Fixture) {
 		OccupyWorker(f, time.Minute)
-		slow := nextFunc(func(after time.Time) time.Time {
-			time.Sleep(time.Second)
-			return scheduler.Every(10 * time.Second).Next(after)
-		})
-		task := Must(f.ScheduleOn(slow, func(ctx context.Context) error {
+		task := Must(f.ScheduleOn(slowTrigger(10*time.Second, time.Second), func(ctx context.Context) error {
 			deadline, _ := ctx.Deadline()
 			assert.Equal(t, 2*time.Second, time.Until(deadline))
 			return ctx.Err()

@@ -169,7 +169,7 @@ func TestTaskThatNeverReturnsCostsOneWorkerAndHoldsUpOnlyTermination(t *testing.
 		assert.True(t, stuck.Cancel())
 		f.ShutdownNow()
 		AssertOutcome(t, heartbeat, scheduler.Canceled, scheduler.ErrShutdown)
-		ctx, cancel := context.WithTimeout(t.Context(), Year)
+		ctx, cancel := context.WithTimeout(t.Context(), oneDay)
 		defer cancel()
 		assert.Equal(t, context.DeadlineExceeded, f.Shutdown(ctx))
 		AssertUnfinished(t, stuck, scheduler.Running)
@@ -178,31 +178,31 @@ func TestTaskThatNeverReturnsCostsOneWorkerAndHoldsUpOnlyTermination(t *testing.
 	})
 }
 
-func TestStallOfAYearLosesNothingAndStarvesNoTask(t *testing.T) {
-	const day = 24 * time.Hour
+func TestLongStallLosesNothingAndStarvesNoTask(t *testing.T) {
+	const period, stall = time.Hour, 365 * time.Hour
 	FewAndThrong(t, 1, func(t *testing.T, f *Fixture, n int) {
-		OccupyWorker(f, Year)
+		OccupyWorker(f, stall)
 		var order Record[int]
 		var rateRuns atomic.Int32
-		Must(f.ScheduleAtFixedRate(time.Second, day, func(context.Context) error {
+		Must(f.ScheduleAtFixedRate(time.Second, period, func(context.Context) error {
 			if rateRuns.Add(1) == 2 {
 				assert.Len(t, order.All(), n, "one-shots that ran before the first make-up run")
 			}
 			return nil
 		}))
 		fn, delayStarts := f.Timed(Nop)
-		Must(f.ScheduleWithFixedDelay(day, day, fn))
+		Must(f.ScheduleWithFixedDelay(period, period, fn))
 		for i := n; i > 0; i-- {
-			Must(f.Schedule(Year/time.Duration(n)*time.Duration(i), AppendsTo(&order, i)))
+			Must(f.Schedule(stall/time.Duration(n)*time.Duration(i), AppendsTo(&order, i)))
 		}
-		Advance(Year - 1)
-		assert.Equal(t, Year-1-time.Second, f.Stats().Lag)
+		Advance(stall - 1)
+		assert.Equal(t, stall-1-time.Second, f.Stats().Lag)
 
 		Advance(1)
 		assert.EqualValues(t, 365, rateRuns.Load())
 		assert.IsIncreasing(t, order.All())
-		Advance(day)
+		Advance(period)
 		assert.EqualValues(t, 366, rateRuns.Load())
-		assert.Equal(t, []time.Duration{Year, Year + day}, delayStarts.All())
+		assert.Equal(t, []time.Duration{stall, stall + period}, delayStarts.All())
 	})
 }

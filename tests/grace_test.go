@@ -171,3 +171,13 @@ func TestShutdownWithinCutsAnEarlierDrainShort(t *testing.T) {
 		assertEndedByShutdown(t, middle)
 	})
 }
+
+func TestShutdownWithinNamesAKeyByItsLogValue(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		k := Must(scheduler.NewKeyed(f.Scheduler, func(ctx context.Context, _ publicKey) error { return UntilCanceled(ctx) }))
+		require.NoError(t, k.Set(publicKey{"ada", "secret"}, 0))
+		err := f.ShutdownWithin(time.Second)
+		require.ErrorContains(t, err, "ada")
+		assert.NotContains(t, err.Error(), "secret")
+	})
+}

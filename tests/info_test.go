@@ -289,3 +289,11 @@ func TestLookingIntoASchedulerTakesNoMoreMemoryAmongThousands(t *testing.T) {
 		assert.LessOrEqual(t, many, few)
 	})
 }
+
+func TestInfoHasNoNextInATriggersLastRun(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		task := Must(f.ScheduleOn(slotsAt(f, 10), UntilCanceled))
+		Advance(10 * ms)
+		assert.Equal(t, info{State: scheduler.Running, Started: 10 * ms, Attempt: 1}, infoOf(f, task))
+	})
+}

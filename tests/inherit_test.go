@@ -132,3 +132,34 @@ func TestCancelWithTakesAContextThatCannotBeCompared(t *testing.T) {
 		AssertOutcome(t, task, scheduler.Canceled, scheduler.ErrCanceled)
 	})
 }
+
+func TestTaskKeepsItsAncestorsValuesHoweverFarTheirChainGoesOn(t *testing.T) {
+	type linkKey int
+	Bubble(t, 2, func(t *testing.T, f *Fixture) {
+		var siblings Record[*scheduler.Task]
+		var link func(n int) scheduler.Func
+		link = func(n int) scheduler.Func {
+			return func(ctx context.Context) error {
+				ctx = context.WithValue(ctx, linkKey(n), n)
+				siblings.Add(Must(f.Schedule(Forever, Nop, scheduler.Values(ctx))))
+				Must(f.Schedule(time.Second, link(n+1), scheduler.Values(ctx)))
+				if n == 3 { // this run outlasts twenty of its descendants
+					time.Sleep(20 * time.Second)
+					run, _ := scheduler.RunInfo(ctx)
+					assert.Equal(t, scheduler.Running, run.Task.State())
+					assert.Equal(t, 2, ctx.Value(linkKey(2)))
+				}
+				return nil
+			}
+		}
+		Must(f.Submit(link(0), scheduler.Values(context.WithValue(t.Context(), tenantKey{}, "acme"))))
+		Advance(40 * time.Second)
+		require.Len(t, siblings.All(), 41)
+		for n, task := range siblings.All() {
+			assert.Equal(t, "acme", task.Value(tenantKey{}))
+			for ancestor := max(0, n-7); ancestor <= n; ancestor++ {
+				assert.Equal(t, ancestor, task.Value(linkKey(ancestor)), "task %d", n)
+			}
+		}
+	})
+}

@@ -575,3 +575,15 @@ func TestKeyedSetDuringAFailingRunOverridesAnEarlierSetEarlier(t *testing.T) {
 		assert.Equal(t, []int{1, 1}, log.attempts())
 	})
 }
+
+func TestKeyedSetEarlierDuringARunIsNotLostWhenItsRetryIsStopped(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		k, log := logKeyed(f, atFirst(FailsAfter(10*ms, ErrBoom)), retryEvery(time.Hour))
+		require.NoError(t, k.Set("a", 0))
+		Advance(ms)
+		require.NoError(t, k.SetEarlier("a", 20*ms))
+		log.runs.All()[0].Task.Stop()
+		Advance(oneDay)
+		assert.Equal(t, Millis(0, 21), log.starts.All())
+	})
+}

@@ -111,26 +111,26 @@ func TestCoalescePicksItsSlotAtTheStartOfTheRun(t *testing.T) {
 	})
 }
 
-func TestMissedSlotsOfAFixedRateAreCountedExactlyAfterAYear(t *testing.T) {
-	const slots = int(Year / time.Second)
+func TestMissedSlotsOfAFixedRateAreCountedExactlyByTheMillion(t *testing.T) {
+	const slots = int(oneDay / ms)
 	for policy, want := range map[scheduler.MissedPolicy][]int{scheduler.Coalesce: {slots - 1, 0}, scheduler.Skip: {0, slots - 1}} {
 		Bubble(t, 1, func(t *testing.T, f *Fixture) {
-			Must(f.Submit(Sleeps(Year + ms)))
-			_, log := viaRate.launch(f, time.Second, Nop, scheduler.OnMissed(policy))
-			Advance(Year + time.Second)
-			assert.Equal(t, []time.Duration{Year + ms, Year + time.Second}, log.starts.All())
+			Must(f.Submit(Sleeps(oneDay + time.Microsecond)))
+			_, log := viaRate.launch(f, ms, Nop, scheduler.OnMissed(policy))
+			Advance(oneDay + ms)
+			assert.Equal(t, []time.Duration{oneDay + time.Microsecond, oneDay + ms}, log.starts.All())
 			assert.Equal(t, want, log.missed())
 			assert.EqualValues(t, slots-1, f.Stats().Missed)
 		})
 	}
 }
 
-func TestCatchUpRunsEverySlotOfAYear(t *testing.T) {
+func TestCatchUpRunsEverySlotOfALongStall(t *testing.T) {
 	Bubble(t, 1, func(t *testing.T, f *Fixture) {
-		Must(f.Submit(Sleeps(Year)))
-		_, log := viaRate.launch(f, oneDay, Nop)
-		Advance(Year)
-		assert.Equal(t, gridOf(oneDay, 365), log.slots())
+		Must(f.Submit(Sleeps(365 * time.Hour)))
+		_, log := viaRate.launch(f, time.Hour, Nop)
+		Advance(365 * time.Hour)
+		assert.Equal(t, gridOf(time.Hour, 365), log.slots())
 	})
 }
 

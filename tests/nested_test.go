@@ -141,3 +141,41 @@ func TestInvokeBorrowsNoWorkerFromAnotherSchedulerOrARunThatIsOver(t *testing.T)
 		assert.Equal(t, AtSeconds(1, 1), starts.All())
 	})
 }
+
+func TestNestedInvokeWaitsOutTheBackoffOfItsFunctions(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		fn, log := logRuns(f, atFirst(Fail, Fail, Fail))
+		outer := Must(f.Submit(func(ctx context.Context) error {
+			return errorOf(scheduler.InvokeAll(ctx, f.Scheduler, yields(1, fn), yields(2, fn)))
+		}))
+		assert.NoError(t, outer.Wait(t.Context()))
+		assert.Equal(t, AtSeconds(0, 0, 5, 5, 10), log.starts.All())
+	}, scheduler.WithTaskDefaults(retryEvery(5*time.Second)))
+}
+
+func TestNestedInvokeGoesOnThroughADrain(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		fn, starts := f.Timed(Sleeps(time.Second))
+		Must(f.Submit(func(ctx context.Context) error {
+			return errorOf(scheduler.InvokeAll(ctx, f.Scheduler, yields(1, fn), yields(2, fn), yields(3, fn)))
+		}))
+		synctest.Wait()
+		assert.NoError(t, f.ShutdownWithin(time.Minute))
+		assert.Equal(t, AtSeconds(0, 1, 2), starts.All())
+	})
+}
+
+func TestInvokeThatOutlivesItsCallersRunGivesTheWorkerBack(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		fn, starts := f.Timed(Sleeps(2 * time.Second))
+		Must(f.Submit(func(ctx context.Context) error {
+			go func() {
+				Must(scheduler.InvokeAll(context.WithoutCancel(ctx), f.Scheduler, yields(1, fn), yields(2, fn)))
+			}()
+			return Sleeps(time.Second)(ctx)
+		}))
+		Must(f.Submit(Sleeps(10 * time.Second)))
+		Advance(time.Minute)
+		assert.Equal(t, AtSeconds(0, 11), starts.All())
+	})
+}

@@ -270,3 +270,14 @@ func TestExponentialBackoffWithBadArgumentsNeverRetriesWhenCalledDirectly(t *tes
 		assert.False(t, retry)
 	}
 }
+
+func TestResetDuringAFailingAttemptSetsTheTimeOfItsRetry(t *testing.T) {
+	periodicMakers.each(t, func(t *testing.T, f *Fixture, m maker) {
+		task, log := m.launch(f, 100*ms, atFirst(FailsAfter(2*ms, ErrBoom)), retryEvery(ms))
+		Advance(101 * ms)
+		require.True(t, task.Reset(9*ms))
+		Advance(50 * ms)
+		assert.Equal(t, Millis(100, 110), log.starts.All())
+		assert.Equal(t, []int{1, 2}, log.attempts())
+	})
+}

@@ -263,3 +263,20 @@ func TestKeyThatIsRefusedIsNotPrinted(t *testing.T) {
 	require.ErrorIs(t, err, scheduler.ErrInvalid)
 	assert.NotContains(t, err.Error(), "secret")
 }
+
+func TestStallThatEndsSoonAfterItsMinuteIsStillLogged(t *testing.T) {
+	const takes = 100 * time.Second
+	for name, start := range map[string]func(*Fixture){
+		"timeout":   func(f *Fixture) { Must(f.Submit(Sleeps(takes), scheduler.Timeout(10*time.Second))) },
+		"next slot": func(f *Fixture) { Must(f.ScheduleAtFixedRate(0, 10*time.Second, atFirst(Sleeps(takes)))) },
+		"pool":      func(f *Fixture) { Must(f.Submit(Sleeps(takes))); Must(f.Schedule(10*time.Second, Nop)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			logged(t, 1, func(t *testing.T, f *Fixture, lines *Record[string]) {
+				start(f)
+				Advance(5 * time.Minute)
+				assert.Len(t, lines.All(), 1)
+			})
+		})
+	}
+}

@@ -82,12 +82,13 @@ func TestStartWithinCountsFromTheSlotOfAMakeUpRun(t *testing.T) {
 	})
 }
 
-func TestStartWithinDropsAYearOfSlotsWithBoundedWork(t *testing.T) {
+func TestStartWithinDropsBillionsOfSlotsWithBoundedWork(t *testing.T) {
+	const period = time.Microsecond
 	gridMakers.each(t, func(t *testing.T, f *Fixture, m maker) {
-		OccupyWorker(f, Year)
-		task, log := m.launch(f, ms, Nop, scheduler.OnMissed(scheduler.CatchUp), scheduler.StartWithin(2*ms), scheduler.MaxRuns(3))
+		OccupyWorker(f, oneDay)
+		task, log := m.launch(f, period, Nop, scheduler.OnMissed(scheduler.CatchUp), scheduler.StartWithin(2*period), scheduler.MaxRuns(3))
 		<-task.Done() // one step for each slot would take hours
-		assert.Equal(t, []time.Duration{Year - 2*ms, Year - ms, Year}, log.slots())
+		assert.Equal(t, []time.Duration{oneDay - 2*period, oneDay - period, oneDay}, log.slots())
 		assert.GreaterOrEqual(t, log.missed()[0], 1000)
 	})
 }

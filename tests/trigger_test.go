@@ -263,3 +263,35 @@ func TestTriggerWhoseLastRunFailsEndsFailed(t *testing.T) {
 		})
 	}
 }
+
+func TestStopWhileATriggerIsAskedBeforeARunPreventsThatRun(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		OccupyWorker(f, 45*ms)
+		fn, log := logRuns(f, Nop)
+		task := Must(f.ScheduleOn(slowTrigger(10*ms, ms), fn))
+		Advance(45 * ms)
+		assert.True(t, task.Stop())
+		assert.ErrorIs(t, task.Wait(t.Context()), scheduler.ErrCanceled)
+		assert.Empty(t, log.slots())
+	})
+}
+
+func TestStopWhileResumeAsksATriggerWins(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		task := Must(f.ScheduleOn(slowTrigger(10*ms, 2*ms), Nop, scheduler.OnMissed(scheduler.Skip)))
+		task.Pause()
+		Advance(45 * ms)
+		time.AfterFunc(ms, func() { assert.True(t, task.Stop()) })
+		assert.False(t, task.Resume())
+		Advance(time.Second)
+		assert.Equal(t, scheduler.Stats{Workers: 1, Accepted: 1, Canceled: 1}, f.Stats())
+	})
+}
+
+// slowTrigger is Every(period), except that each answer takes d.
+func slowTrigger(period, d time.Duration) scheduler.Trigger {
+	return nextFunc(func(after time.Time) time.Time {
+		time.Sleep(d)
+		return scheduler.Every(period).Next(after)
+	})
+}
