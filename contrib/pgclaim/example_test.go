@@ -2,6 +2,7 @@ package pgclaim_test
 
 import (
 	"context"
+	"errors"
 	"log"
 	"os"
 	"os/signal"
@@ -41,6 +42,29 @@ func ExampleClaimer_ScheduleOn() {
 	}
 
 	<-ctx.Done()
-	_ = s.Shutdown(context.Background()) // lets a run in progress return
-	<-job.Done()                         // hands an unfinished slot back
+	_ = s.Shutdown(context.Background()) // lets a run in progress return, and records it
+	log.Println(job.Wait(context.Background()))
+}
+
+// A tool that has only the database runs again each job whose last slot failed.
+func ExampleClaimer_List() {
+	ctx := context.Background()
+	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer pool.Close()
+	claims := &pgclaim.Claimer{Pool: pool}
+
+	jobs, err := claims.List(ctx)
+	for _, job := range jobs {
+		if job.State == scheduler.Failed {
+			log.Printf("%s failed on %s: %s", job.Name, job.Replica, job.Err)
+			err = errors.Join(err, claims.RunNow(ctx, job.Name))
+		}
+	}
+	if err != nil {
+		log.Print(err)
+	}
 }

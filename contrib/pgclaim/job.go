@@ -3,51 +3,58 @@ package pgclaim
 import (
 	"context"
 	"fmt"
-	"log/slog"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/scheduler/scheduler"
 )
 
-// maxSkew is how far a slot may be ahead of the database's clock. A claim
-// rules out all earlier slots, so without a limit a replica whose clock was
-// briefly a year ahead would silence the others for a year.
-const maxSkew = time.Minute
+var errShutdown = canceledBy(scheduler.ErrShutdown)
 
 // A Job is one replica's part in a schedule. Ending it leaves the other
 // replicas to go on, and hands them a slot that was claimed but not completed.
 type Job struct {
-	claimer *Claimer
-	s       *scheduler.Scheduler
-	name    string
-	lease   time.Duration
-	trigger scheduler.Trigger
-	zone    *time.Location // of the trigger's slots
-	started time.Time
-	fn      scheduler.Func
+	name  string
+	since int64 // when the job was scheduled
+	s     *scheduler.Scheduler
+	feed  *scheduler.Feed // keeps s from terminating until the job has ended
+	fn    scheduler.Func
+	opts  []scheduler.TaskOption
+	loop  *loop
+	done  chan struct{}
 
-	runOpts, reportOpts []scheduler.TaskOption
+	mu       sync.Mutex
+	stopped  bool
+	canceled bool
+	cause    error           // what Wait returns; fixed once stopped is set
+	task     *scheduler.Task // of the claim, if there is one
 
-	position atomic.Pointer[position] // by this replica's clock
-	wake     chan struct{}            // signals a new position
+	// The rest belongs to the loop's goroutine, but for the planner's settings, which never change.
+	planner planner
+	host    *host
+	claim   *claim // nil unless this replica holds a slot, or has yet to record its end
+	rank    uint32 // random, so that replicas go through jobs that are due together in different orders
+	listed  bool   // the row has been seen, and names a trigger
+	wake    int64  // when to read the row, by the wall clock
+	watch   bool   // read the row at each poll
 
-	stopped, canceled context.Context // stopped derives from canceled
-	stop, cancel      context.CancelCauseFunc
-	done              chan struct{}
-	err               error // set before done closes
+	doubted    uint32    // the version of the row on which a claim was sent and got no reply
+	conflicts  int       // writes in a row that were not applied
+	withdrawn  int       // claims in a row that found no worker
+	suspect    string    // the token whose takeover could not be written
+	graceUntil time.Time // no takeover before this
+	quietUntil time.Time // no report of a lasting problem before this
+	lastWords  bool      // a report must be delivered before done closes
 }
 
 // Stop ends the job on this replica, letting an attempt in progress return.
 // It does not block.
-func (j *Job) Stop() { j.stop(scheduler.ErrCanceled) }
+func (j *Job) Stop() { j.end(scheduler.ErrCanceled, false) }
 
 // Cancel is Stop, and also cancels the context of an attempt in progress.
-func (j *Job) Cancel() { j.cancel(scheduler.ErrCanceled) }
+func (j *Job) Cancel() { j.end(scheduler.ErrCanceled, true) }
 
-// Done is closed once the job has ended and holds no run or connection.
+// Done is closed once the job has ended and holds no run or lease.
 func (j *Job) Done() <-chan struct{} { return j.done }
 
 // Wait waits for Done, or returns ctx's error. It returns nil if the trigger has
@@ -56,117 +63,90 @@ func (j *Job) Done() <-chan struct{} { return j.done }
 func (j *Job) Wait(ctx context.Context) error {
 	select {
 	case <-j.done:
-		return j.err
+		return j.cause
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// beat is the time between renewals, between looks at another's claim, and
-// between tries after a failure.
-func (j *Job) beat() time.Duration { return j.lease / 6 }
-
-// timeout bounds each call to the database.
-func (j *Job) timeout() time.Duration { return j.lease / 3 }
-
-// tick is the ticker's function. It only notes the slot: all waiting, for the
-// database or for another replica, is done by serve, on no worker.
-func (j *Job) tick(ctx context.Context) error {
-	run, _ := scheduler.RunInfo(ctx)
-	next, err := ask(j.trigger, run.Scheduled)
-	if err != nil {
-		next = run.Scheduled // not the last slot: the ticker is about to fail for the same reason
+// end stops the job. The first cause wins.
+func (j *Job) end(cause error, cancel bool) {
+	j.mu.Lock()
+	if !j.stopped {
+		j.stopped, j.cause = true, cause
 	}
-	j.position.Store(&position{run.Scheduled, next})
-	select {
-	case j.wake <- struct{}{}:
-	default:
-	}
-	return nil
+	j.canceled = j.canceled || cancel
+	j.mu.Unlock()
+	j.stopTask()
+	j.loop.poke()
 }
 
-// serve is the job's goroutine.
-func (j *Job) serve(ticker *scheduler.Task) {
-	var watcher sync.WaitGroup
-	watcher.Go(func() { j.stop(ticker.Wait(j.stopped)) })
-	j.err = j.loop()
-	j.Cancel()
-	ticker.Stop()
-	watcher.Wait()
-	close(j.done)
+func (j *Job) isStopped() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.stopped
 }
 
-var errShutdown = fmt.Errorf("%w: %w", scheduler.ErrCanceled, scheduler.ErrShutdown)
-
-// loop takes a step at the start, at each slot and whenever a step asks for
-// another. When idle it takes one each lease, so that it sees any claim by the
-// time that claim's lease ends.
-func (j *Job) loop() error {
-	for j.stopped.Err() == nil {
-		p := j.position.Load()
-		wait, err := j.step(p.slot)
-		switch {
-		case err != nil:
-			wait = j.beat()
-			if j.stopped.Err() == nil {
-				j.report(err)
-			}
-		case wait == idle && p.next.IsZero():
-			return nil
-		case wait == idle:
-			wait = j.lease
-		}
-		select {
-		case <-j.wake:
-		case <-time.After(wait):
-		case <-j.stopped.Done():
-		}
-	}
-	return context.Cause(j.stopped)
+func (j *Job) isCanceled() bool {
+	j.mu.Lock()
+	canceled := j.canceled
+	j.mu.Unlock()
+	return canceled || j.planner.CancelWith != nil && j.planner.CancelWith.Err() != nil
 }
 
-// idle is the wait of a step that found no slot open or held.
-const idle time.Duration = -1
+// setTask puts the claim's task within the reach of Stop and Cancel, also of
+// one that came while the task was being made.
+func (j *Job) setTask(task *scheduler.Task) {
+	j.mu.Lock()
+	j.task = task
+	j.mu.Unlock()
+	j.stopTask()
+}
 
-// step reads the name's row and goes for the slot that is open, if any. It
-// returns how long to wait before the next step.
-func (j *Job) step(latest time.Time) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(j.stopped, j.timeout())
-	defer cancel()
-	r, err := readRow(ctx, j.claimer.Pool, j.name)
+func (j *Job) stopTask() {
+	j.mu.Lock()
+	task, stopped, canceled := j.task, j.stopped, j.canceled
+	j.mu.Unlock()
 	switch {
-	case err != nil:
-		return 0, fmt.Errorf("read claim: %w", err)
-	case r.slot.IsZero(), r.unclaimed && r.slot.After(j.started):
-		return 0, register(ctx, j.claimer.Pool, j.name, slices.MinFunc([]time.Time{j.started, r.now}, time.Time.Compare))
-	case r.leaseUntil != nil && r.leaseUntil.After(r.now):
-		return min(r.leaseUntil.Sub(r.now), j.beat()), nil
-	case r.leaseUntil != nil && r.slot.After(time.Now()):
-		return j.beat(), nil // abandoned, but not yet due by this replica's clock
-	case r.leaseUntil != nil:
-		return 0, j.claimAndRun(r.slot.In(j.zone)) // abandoned: it goes before any later slot
-	case !latest.After(r.slot):
-		return idle, nil
-	case latest.Sub(r.now) > maxSkew:
-		return 0, fmt.Errorf("slot %v is %v ahead of the database's clock", latest, latest.Sub(r.now).Round(time.Second))
-	default:
-		return 0, j.claimAndRun(latest)
+	case task != nil && canceled:
+		task.Cancel()
+	case task != nil && stopped:
+		task.Stop()
 	}
 }
 
-// report gives err to the scheduler's error handler, as the failure of a task,
-// or to the log if the scheduler refuses or cancels that task.
+// ending ends the job if its scheduler is shutting down or its CancelWith context
+// has ended, and reports whether it has been stopped for any reason.
+func (j *Job) ending() bool {
+	switch ctx := j.planner.CancelWith; {
+	case j.isStopped():
+	case ctx != nil && ctx.Err() != nil:
+		j.end(canceledBy(context.Cause(ctx)), true)
+	case j.host.draining:
+		j.end(errShutdown, false)
+	default:
+		return false
+	}
+	return true
+}
+
+// report gives err to the scheduler's error handler.
 func (j *Job) report(err error) {
 	err = fmt.Errorf("pgclaim %q: %w", j.name, err)
-	log := func() { slog.Error("pgclaim failed", "task", j.name, "error", err) }
-	task, refused := j.s.Submit(func(context.Context) error { return err }, j.reportOpts...)
-	if refused != nil {
-		log()
-		return
-	}
-	go func() {
-		if <-task.Done(); task.State() == scheduler.Canceled {
-			log()
-		}
-	}()
+	j.lastWords = j.isStopped()
+	j.host.post(func() { j.feed.Report("pgclaim:"+j.name, err) })
 }
+
+// complain is report for a problem that each try would meet again.
+func (j *Job) complain(err error) {
+	if now := time.Now(); now.After(j.quietUntil) {
+		j.quietUntil = now.Add(reportInterval)
+		j.report(err)
+	}
+}
+
+func (j *Job) warn(message string, attrs ...any) {
+	j.host.post(func() { j.feed.Logger().Warn(message, append([]any{"task", j.name}, attrs...)...) })
+}
+
+func canceledBy(cause error) error { return fmt.Errorf("%w: %w", scheduler.ErrCanceled, cause) }

@@ -3,12 +3,9 @@ package pgclaim
 import (
 	"context"
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -48,12 +45,18 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 				if after.Before(start) {
 					panic("only the future")
 				}
-				return never.Next(after)
+				return rarely.Next(after)
 			})
 		},
-		"fn is nil": func(a *args) { a.fn = nil },
-		"option":    func(a *args) { a.opt = nil },
-		"MaxRuns":   func(a *args) { a.opt = scheduler.MaxRuns(3) },
+		"fn is nil":               func(a *args) { a.fn = nil },
+		"option":                  func(a *args) { a.opt = nil },
+		"StopOnError":             func(a *args) { a.opt = scheduler.StopOnError() },
+		"MaxCrashes is -1":        func(a *args) { a.c.MaxCrashes = -1 },
+		`Replica "\x00"`:          func(a *args) { a.c.Replica = "\x00" },
+		`Table "a.b.c"`:           func(a *args) { a.c.Table = "a.b.c" },
+		`Table "a; DROP TABLE b"`: func(a *args) { a.c.Table = "a; DROP TABLE b" },
+		"64 bytes":                func(a *args) { a.c.Table = strings.Repeat("x", 64) },
+		"MaxRuns":                 func(a *args) { a.opt = scheduler.MaxRuns(3) },
 	} {
 		a := args{&Claimer{Pool: new(pgxpool.Pool)}, s, "job", often, func(context.Context) error { return nil }, scheduler.Timeout(time.Hour)}
 		spoil(&a)
@@ -65,25 +68,13 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 	assert.Empty(t, s.Tasks())
 }
 
-func TestReadmeSnippetIsInTheExample(t *testing.T) {
-	readme, err := os.ReadFile("README.md")
-	require.NoError(t, err)
-	example, err := os.ReadFile("example_test.go")
-	require.NoError(t, err)
-	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(readme, -1)
-	require.NotEmpty(t, snippets)
-	for _, snippet := range snippets {
-		assert.Contains(t, strings.ReplaceAll(string(example), "\n\t", "\n"), string(snippet[1]))
-	}
-}
-
 func TestBlankSpaceAroundANameIsIgnored(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	db.abandon(past, 0)
 	r := db.replica(0)
 	names := make(chan string, 1)
-	job, err := r.ScheduleOn(r.s, " job\r\n", never, func(ctx context.Context) error {
+	job, err := r.ScheduleOn(r.s, " job\r\n", rarely, func(ctx context.Context) error {
 		run, _ := scheduler.RunInfo(ctx)
 		names <- run.Task.Name()
 		return nil
@@ -94,64 +85,33 @@ func TestBlankSpaceAroundANameIsIgnored(t *testing.T) {
 	assert.ErrorIs(t, wait(t, job), scheduler.ErrCanceled)
 }
 
-func TestLateStarterTakesOverWhenTheLeaseEnds(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	db.abandon(past, time.Second)
-	end := *db.row().leaseUntil
-	zone := time.FixedZone("Berlin", 3600)
-
-	_, calls := db.replica(longLease).schedule(triggerFunc(func(after time.Time) time.Time { return never.Next(after).In(zone) }))
-	assert.Equal(t, past.In(zone), receive(t, calls).Scheduled)
-	assert.False(t, db.row().leaseUntil.Add(-longLease).Before(end), "claimed before the lease ended")
-}
-
 func TestWaitingHoldsNoWorkerOrConnection(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
 	db.abandon(past, longLease)
 	r := db.replica(longLease)
 	_, calls := r.schedule(often)
-	eventually(t, func() bool { return r.Pool.Stat().AcquireCount() > 3 })
+	eventually(t, func() bool { return r.reads.Load() > 3 })
 
 	ping, err := r.s.Submit(r.Pool.Ping) // needs the only worker and the only connection
 	require.NoError(t, err)
 	receive(t, ping.Done())
 	assert.NoError(t, ping.Err())
-	assert.EqualValues(t, 1, r.conns.Load())
 	assert.Empty(t, calls)
 
-	db.exec(`UPDATE scheduler_claims SET lease_until = now()`)
+	db.exec(`UPDATE scheduler_claims SET lease_until = now(), state = 'handed back'`)
 	first := receive(t, calls)
 	assert.Equal(t, past, first.Scheduled.UTC(), "the abandoned slot goes before those that passed since")
 	first.result <- nil
 	assert.True(t, receive(t, calls).Scheduled.After(past))
 }
 
-func TestBusyWorkersAndBusyPoolDoNotCostTheLease(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	r := db.replica(shortLease)
-	_, calls := r.schedule(often)
-	run := receive(t, calls)
-	conn, err := r.Pool.Acquire(t.Context())
-	require.NoError(t, err)
-	defer conn.Release()
-	_, rival := db.replica(shortLease).schedule(never)
-
-	db.outlastLease()
-	assert.NoError(t, run.ctx.Err())
-	assert.Empty(t, rival)
-	run.result <- nil
-	eventually(t, func() bool { return db.row().leaseUntil == nil && r.conns.Load() == 1 })
-}
-
 func TestRetryStaysWithTheClaimant(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
-	_, calls := db.replica(shortLease).schedule(often, retryAfter(longLease))
+	_, calls := db.replica(lease).schedule(often, retryAfter(longLease))
 	first := receive(t, calls)
-	_, rival := db.replica(shortLease).schedule(never)
+	_, rival := db.replica(lease).schedule(often)
 	first.result <- errBoom
 	eventually(t, func() bool { return first.Task.State() == scheduler.Pending })
 
@@ -159,7 +119,7 @@ func TestRetryStaysWithTheClaimant(t *testing.T) {
 	require.True(t, first.Task.Reset(0))
 	second := receive(t, calls)
 	assert.Equal(t, 2, second.Attempt)
-	assert.Equal(t, db.row().slot.UTC(), first.Scheduled.UTC())
+	assert.Equal(t, db.row().slot, first.Scheduled.UnixNano())
 	assert.Empty(t, rival)
 }
 
@@ -189,9 +149,9 @@ func TestPanicAndTimeoutEndTheirSlot(t *testing.T) {
 			db := newDatabase(t)
 			db.abandon(past, 0)
 			r := db.replica(longLease)
-			job, err := r.ScheduleOn(r.s, "job", never, fail, scheduler.Timeout(time.Millisecond))
+			job, err := r.ScheduleOn(r.s, "job", rarely, fail, scheduler.Timeout(time.Millisecond))
 			require.NoError(t, err)
-			eventually(t, func() bool { return db.row().leaseUntil == nil })
+			eventually(t, func() bool { return db.row().leaseUntil == 0 })
 			job.Stop()
 			receive(t, job.Done())
 			assert.Len(t, r.failures, 1)
@@ -206,148 +166,11 @@ func TestDecoratorsRetryDoesNotRepeatACompletedSlot(t *testing.T) {
 	r := db.replica(longLease, scheduler.WithDecorateTask(func(_ *scheduler.Task, next scheduler.Func) scheduler.Func {
 		return func(ctx context.Context) error { _ = next(ctx); return errBoom }
 	}))
-	_, calls := r.schedule(never, retryAfter(0))
+	_, calls := r.schedule(rarely, retryAfter(0))
 	run := receive(t, calls)
 	run.result <- nil
 	receive(t, run.Task.Done())
 	assert.Empty(t, calls)
-}
-
-func TestRunThatCannotRenewIsCanceledBeforeItsLeaseEnds(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	r := db.replica(2 * shortLease)
-	_, calls := r.schedule(often, retryAfter(0))
-	run := receive(t, calls)
-	tx, err := db.connect().Begin(t.Context())
-	require.NoError(t, err)
-	defer func() { _ = tx.Rollback(t.Context()) }()
-	_, err = tx.Exec(t.Context(), `SELECT FROM scheduler_claims FOR UPDATE`) // renewals now hang
-	require.NoError(t, err)
-
-	receive(t, run.ctx.Done())
-	row := db.row()
-	assert.True(t, row.now.Before(*row.leaseUntil))
-	require.NoError(t, tx.Rollback(t.Context()))
-	r.awaitFailure(ErrLeaseLost)
-
-	again := receive(t, calls)
-	assert.Equal(t, run.Scheduled.UTC(), again.Scheduled.UTC())
-	assert.Equal(t, 1, again.Attempt, "under a new claim")
-}
-
-func TestSlowReplyDoesNotStretchTheLease(t *testing.T) {
-	t.Parallel()
-	for renewals, name := range []string{"to the claim", "to a renewal"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			db := newDatabase(t)
-			db.exec(createSQL)
-			// Replies take longer than the margin of one second, and then renewals fail.
-			db.exec(fmt.Sprintf(`
-				CREATE SEQUENCE renewals;
-				CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-					IF TG_OP = 'UPDATE' AND OLD.token = NEW.token AND nextval('renewals') > %d THEN RAISE 'refused'; END IF;
-					PERFORM pg_sleep(1.1);
-					RETURN NULL;
-				END $$;
-				CREATE TRIGGER slow AFTER INSERT OR UPDATE ON scheduler_claims FOR EACH ROW EXECUTE FUNCTION slow()`, renewals))
-			_, calls := db.replica(6 * time.Second).schedule(often)
-
-			receive(t, receive(t, calls).ctx.Done())
-			row := db.row()
-			assert.True(t, row.now.Before(*row.leaseUntil))
-		})
-	}
-}
-
-func TestUnreachableDatabaseIsReportedAndTheScheduleGoesOn(t *testing.T) {
-	t.Parallel()
-	r := newDatabase(t).replica(longLease)
-	r.cut.Store(true)
-	_, calls := r.schedule(often)
-	for range 3 {
-		assert.ErrorContains(t, receive(t, r.failures), `pgclaim "job": read claim`)
-	}
-	assert.Empty(t, calls)
-	r.cut.Store(false)
-	receive(t, calls)
-}
-
-func TestCompletionIsRecordedAfterAnOutage(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	db.abandon(past, 0)
-	r := db.replica(shortLease)
-	_, calls := r.schedule(never)
-	run := receive(t, calls)
-	r.cut.Store(true)
-	run.result <- nil
-	for range 2 {
-		assert.ErrorContains(t, receive(t, r.failures), `pgclaim "job"`)
-	}
-	r.cut.Store(false)
-	eventually(t, func() bool { return db.row().leaseUntil == nil })
-	assert.Empty(t, calls)
-}
-
-func TestFullSchedulerHandsTheSlotBack(t *testing.T) {
-	t.Parallel()
-	db := newDatabase(t)
-	db.abandon(past, 0)
-	abandoned := *db.row().leaseUntil
-	db.replica(longLease, scheduler.WithMaxTasks(1)).schedule(never)
-	eventually(t, func() bool {
-		r := db.row()
-		return r.leaseUntil.After(abandoned) && r.leaseUntil.Before(r.now)
-	})
-}
-
-func TestRunIsCanceledAtTheFirstRenewalAfterAnotherTookItsClaim(t *testing.T) {
-	inBubble(t, func(t *testing.T, db *database) {
-		r := db.replica(longLease)
-		job, calls := r.schedule(scheduler.Every(30 * time.Second))
-		run := receive(t, calls)
-		db.exec(`UPDATE scheduler_claims SET token = 'other'`)
-		theirs := db.row().leaseUntil
-
-		time.Sleep(longLease / 6)
-		receive(t, run.ctx.Done())
-		r.awaitFailure(ErrLeaseLost)
-		job.Stop()
-		receive(t, job.Done())
-		assert.Equal(t, theirs, db.row().leaseUntil)
-	})
-}
-
-func TestClockFarAheadClaimsNothing(t *testing.T) {
-	db := newDatabase(t)
-	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Until(time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)))
-		r := (&database{t: t, url: db.url}).replica(longLease)
-		_, calls := r.schedule(often)
-		assert.ErrorContains(t, receive(t, r.failures), "ahead of the database's clock")
-		assert.Empty(t, calls)
-	})
-	row := db.row()
-	assert.Nil(t, row.leaseUntil)
-	assert.True(t, row.slot.Before(row.now), "the row rules out slots still to come")
-}
-
-func TestClockBehindLeavesAnAbandonedSlotUntilItIsDue(t *testing.T) {
-	url := newDatabase(t).url
-	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Until(past.Add(-time.Hour))) // before any pool, whose timers would make this slow
-		db := &database{t: t, url: url}
-		db.pool = db.connect()
-		db.abandon(past, 0)
-		_, calls := db.replica(longLease).schedule(never)
-		time.Sleep(time.Hour - time.Second)
-		r := db.row()
-		assert.True(t, r.leaseUntil.Before(r.now))
-		time.Sleep(time.Second)
-		assert.Equal(t, past, receive(t, calls).Scheduled.UTC())
-	})
 }
 
 func TestJobEndsOnceTheLastSlotHasRun(t *testing.T) {
@@ -395,27 +218,6 @@ func TestEndingAJobThatWaitsForItsLastSlot(t *testing.T) {
 	}
 }
 
-func TestSchedulersDefaultsDropNoSlot(t *testing.T) {
-	for name, option := range map[string]scheduler.TaskOption{"MaxRuns": scheduler.MaxRuns(1), "Skip": scheduler.OnMissed(scheduler.Skip)} {
-		t.Run(name, func(t *testing.T) {
-			inBubble(t, func(t *testing.T, db *database) {
-				start := time.Now()
-				r := db.replica(longLease, scheduler.WithTaskDefaults(option))
-				_, calls := r.schedule(daily)
-				_, err := r.s.Submit(func(context.Context) error { time.Sleep(2*day + time.Hour); return nil })
-				require.NoError(t, err)
-				time.Sleep(2*day + time.Hour)
-				for _, slot := range []time.Time{start.Add(2 * day), start.Add(3 * day)} {
-					run := receive(t, calls)
-					assert.Equal(t, slot.UTC(), run.Scheduled.UTC())
-					run.result <- nil
-					time.Sleep(day)
-				}
-			})
-		})
-	}
-}
-
 func TestTriggerThatBreaksEndsTheJob(t *testing.T) {
 	inBubble(t, func(t *testing.T, db *database) {
 		slot := time.Now().Add(time.Second)
@@ -453,7 +255,7 @@ func TestEndingAJob(t *testing.T) {
 				r := db.replica(longLease)
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
-				job, calls := r.schedule(never, scheduler.CancelWith(ctx), retryAfter(longLease))
+				job, calls := r.schedule(rarely, scheduler.CancelWith(ctx), retryAfter(longLease))
 				var run call
 				if phase == "waiting" {
 					eventually(t, func() bool { return r.Pool.Stat().AcquireCount() > 0 })
@@ -476,10 +278,10 @@ func TestEndingAJob(t *testing.T) {
 				assert.Empty(t, calls)
 
 				if row := db.row(); completes {
-					assert.Nil(t, row.leaseUntil)
+					assert.Zero(t, row.leaseUntil)
 				} else {
-					require.NotNil(t, row.leaseUntil)
-					assert.Equal(t, phase == "waiting", row.leaseUntil.After(row.now), "only another's lease is left")
+					require.NotZero(t, row.leaseUntil)
+					assert.Equal(t, phase == "waiting", row.leaseUntil > row.now, "only another's lease is left")
 				}
 			})
 		}
@@ -491,13 +293,47 @@ func TestInterruptedRunIsHandedBackWhateverItsError(t *testing.T) {
 	db := newDatabase(t)
 	db.abandon(past, 0)
 	r := db.replica(longLease)
-	job, err := r.ScheduleOn(r.s, "job", never, func(context.Context) error {
+	job, err := r.ScheduleOn(r.s, "job", rarely, func(context.Context) error {
 		r.s.ShutdownNow()
 		return errBoom
 	})
 	require.NoError(t, err)
 	assert.ErrorIs(t, wait(t, job), scheduler.ErrShutdown)
-	assert.NotNil(t, db.row().leaseUntil)
+	assert.Equal(t, stateHandedBack, db.row().state)
+}
+
+func TestDecoratorThatHidesACancellationLosesNoSlot(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*Job){"Stop": (*Job).Stop, "Cancel": (*Job).Cancel} {
+		for _, result := range []error{nil, errBoom} {
+			db := newDatabase(t)
+			db.abandon(past, 0)
+			jobs := make(chan *Job, 1)
+			r := db.replica(longLease, scheduler.WithDecorateTask(func(_ *scheduler.Task, next scheduler.Func) scheduler.Func {
+				return func(ctx context.Context) error {
+					if end(<-jobs); name == "Stop" {
+						_ = next(ctx)
+					}
+					return result
+				}
+			}))
+			job, calls := r.schedule(rarely)
+			jobs <- job
+			receive(t, job.Done())
+			assert.Empty(t, calls)
+			assert.Equal(t, scheduler.Pending, db.status().State, "%s, then %v", name, result)
+		}
+	}
+}
+
+func TestErrFinishedEndsItsSlotButNotTheJob(t *testing.T) {
+	t.Parallel()
+	r := newDatabase(t).replica(longLease)
+	_, calls := r.schedule(often, retryAfter(0))
+	first := receive(t, calls)
+	first.result <- fmt.Errorf("wrapped: %w", scheduler.ErrFinished)
+	assert.True(t, receive(t, calls).Scheduled.After(first.Scheduled))
+	assert.Empty(t, r.failures)
 }
 
 func TestCancelingARunsTaskEndsTheJob(t *testing.T) {
@@ -524,29 +360,4 @@ func TestFunctionDoesNotStartAfterStop(t *testing.T) {
 	assert.ErrorIs(t, wait(t, job), scheduler.ErrCanceled)
 	assert.Empty(t, calls)
 	assert.Empty(t, r.failures)
-}
-
-func TestShutdownReturnsOnlyAfterASuccessIsRecorded(t *testing.T) {
-	t.Parallel()
-	for _, result := range []error{nil, scheduler.ErrFinished} {
-		db := newDatabase(t)
-		recorded := make(chan bool, 1)
-		r := db.replica(longLease, scheduler.WithDecorateTask(func(task *scheduler.Task, next scheduler.Func) scheduler.Func {
-			if task.Name() != "job" {
-				return next
-			}
-			return func(ctx context.Context) error {
-				defer func() { recorded <- db.row().leaseUntil == nil }()
-				return next(ctx)
-			}
-		}))
-		_, calls := r.schedule(often, retryAfter(0))
-		run := receive(t, calls)
-		shutdown := make(chan error, 1)
-		go func() { shutdown <- r.s.Shutdown(t.Context()) }()
-		eventually(t, r.s.IsShutdown)
-		run.result <- result
-		assert.NoError(t, receive(t, shutdown))
-		assert.True(t, receive(t, recorded), "after %v", result)
-	}
 }

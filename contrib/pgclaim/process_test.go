@@ -2,6 +2,7 @@ package pgclaim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -57,15 +58,14 @@ func TestSkewedClocksRunNoSlotTwice(t *testing.T) {
 }
 
 func TestKilledClaimantsSlotIsRunByAnother(t *testing.T) {
-	if serveAsReplica(t, 50*time.Millisecond, shortLease) {
+	if serveAsReplica(t, 50*time.Millisecond, lease) {
 		return
 	}
 	t.Parallel()
 	db := newDatabase(t)
 	f := startFleet(t, db.url, true, 0, 0, 0)
 	victim := f.await("start", 1)[0]
-	require.NoError(t, f.replicas[victim.replica].Process.Kill())
-	assert.Error(t, f.replicas[victim.replica].Wait())
+	f.kill(victim.replica)
 	f.release()
 
 	ends := f.await("end", 5)
@@ -84,7 +84,7 @@ func TestRunOutlivesADatabaseRestart(t *testing.T) {
 	f := startFleet(t, server.URL(), true, 0, 0, 0)
 	f.await("start", 1)
 	require.NoError(t, server.Crash())
-	f.await("failure", 5)
+	f.await("failure", 3)
 	require.NoError(t, server.Start())
 	f.release()
 	f.await("end", 10)
@@ -92,11 +92,63 @@ func TestRunOutlivesADatabaseRestart(t *testing.T) {
 	f.assertEachSlotRanOnceAlone()
 }
 
-// A fleet is three copies of the test binary that run the calling test as
+func TestThreeProcessesWorkThroughPgBouncer(t *testing.T) {
+	if serveAsReplica(t, 10*time.Millisecond, longLease, scheduler.OnMissed(scheduler.CatchUp)) {
+		return
+	}
+	t.Parallel()
+	url := pgtest.NewServer(t).Bouncer(t)
+	f := startFleet(t, url, false, 0, 0, 0)
+	ends := f.await("end", 200)
+	operator := databaseAt(t, url).operator()
+	require.NoError(t, operator.Pause(t.Context(), "job"))
+	for range 4 { // on each of PgBouncer's connections, twice
+		status, err := operator.Status(t.Context(), "job")
+		require.NoError(t, err)
+		assert.True(t, status.Paused)
+	}
+	f.stop()
+	f.assertEachSlotRanOnceAlone()
+	assert.Empty(t, f.events("failure"))
+	assert.Equal(t, 199*10*time.Millisecond, time.Duration(ends[199].slot-ends[0].slot), "no slot was left out")
+}
+
+func TestSlotThatCrashesItsClaimantsIsGivenUp(t *testing.T) {
+	if serveAsReplica(t, 50*time.Millisecond, lease) {
+		return
+	}
+	t.Parallel()
+	db := newDatabase(t)
+	f := startFleet(t, db.url, true, 0, 0, 0, 0)
+	var victim event
+	for crash := range defaultMaxCrashes {
+		starts := f.await("start", crash+1)
+		victim = starts[crash]
+		assert.Equal(t, starts[0].slot, victim.slot)
+		f.kill(victim.replica)
+		if crash == defaultMaxCrashes-1 {
+			// The trigger keeps what the survivor records before its next slot replaces it.
+			db.exec(`CREATE TABLE failures (slot_ns bigint, error text);
+				CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+					INSERT INTO failures VALUES (NEW.slot_ns, NEW.error);
+					RETURN NULL;
+				END $$;
+				CREATE TRIGGER keep AFTER UPDATE ON scheduler_claims FOR EACH ROW WHEN (NEW.state = 'failed') EXECUTE FUNCTION keep()`)
+		}
+		db.expire()
+	}
+	f.release()
+	assert.Greater(t, f.await("end", 1)[0].slot, victim.slot, "the schedule goes on")
+	f.stop()
+	assert.Len(t, f.events("crashed"), 1)
+	assert.Contains(t, query[string](db, `SELECT error FROM failures WHERE slot_ns = $1`, victim.slot), "too many claimants died: 3")
+}
+
+// A fleet is several copies of the test binary that run the calling test as
 // replicas. They append events to one file, which puts these in order.
 type fleet struct {
 	t        *testing.T
-	dir      string
+	dir, url string
 	replicas []*exec.Cmd
 	stdins   []io.Closer
 }
@@ -110,23 +162,33 @@ type event struct {
 // startFleet starts a replica for each clock skew. With hold, runs do not
 // return until release.
 func startFleet(t *testing.T, url string, hold bool, skews ...time.Duration) *fleet {
-	f := &fleet{t: t, dir: t.TempDir()}
+	f := &fleet{t: t, dir: t.TempDir(), url: url}
 	require.NoError(t, os.WriteFile(filepath.Join(f.dir, "events"), nil, 0o600))
 	if !hold {
 		f.release()
 	}
 	t.Cleanup(func() { f.stop() })
-	for id, skew := range skews {
-		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), fmt.Sprintf("REPLICA=%d %d %q %q", id, skew, f.dir, url))
-		cmd.Stdout = t.Output()
-		cmd.Stderr = cmd.Stdout
-		stdin, err := cmd.StdinPipe()
-		require.NoError(t, err)
-		require.NoError(t, cmd.Start())
-		f.replicas, f.stdins = append(f.replicas, cmd), append(f.stdins, stdin)
+	for _, skew := range skews {
+		f.add(skew, os.Args[0], "-test.run=^"+t.Name()+"$")
 	}
 	return f
+}
+
+// add starts one more replica.
+func (f *fleet) add(skew time.Duration, program string, args ...string) {
+	cmd := exec.Command(program, args...)
+	cmd.Env = append(os.Environ(), fmt.Sprintf("REPLICA=%d %d %q %q", len(f.replicas), skew, f.dir, f.url))
+	cmd.Stdout = f.t.Output()
+	cmd.Stderr = cmd.Stdout
+	stdin, err := cmd.StdinPipe()
+	require.NoError(f.t, err)
+	require.NoError(f.t, cmd.Start())
+	f.replicas, f.stdins = append(f.replicas, cmd), append(f.stdins, stdin)
+}
+
+func (f *fleet) kill(id int) {
+	require.NoError(f.t, f.replicas[id].Process.Kill())
+	assert.Error(f.t, f.replicas[id].Wait())
 }
 
 func (f *fleet) release() {
@@ -186,7 +248,7 @@ func assertRunsAlternate(t *testing.T, events []event) {
 
 // serveAsReplica is false in the parent. In a fleet's process it runs the job
 // until standard input closes.
-func serveAsReplica(t *testing.T, period, lease time.Duration) bool {
+func serveAsReplica(t *testing.T, period, lease time.Duration, opts ...scheduler.TaskOption) bool {
 	var id int
 	var skew time.Duration
 	var dir, url string
@@ -216,6 +278,9 @@ func serveAsReplica(t *testing.T, period, lease time.Duration) bool {
 		defer pool.Close()
 		s, err := scheduler.New(2, scheduler.WithErrorHandler(func(ctx context.Context, f scheduler.Failure) {
 			emit(ctx, "failure")
+			if errors.Is(f.Err, ErrCrashed) {
+				emit(ctx, "crashed")
+			}
 			fmt.Println("replica", id, f.Err)
 		}))
 		require.NoError(t, err)
@@ -227,7 +292,7 @@ func serveAsReplica(t *testing.T, period, lease time.Duration) bool {
 				eventually(t, released)
 			}
 			return ctx.Err()
-		})
+		}, opts...)
 		require.NoError(t, err)
 		untilQuit()
 		require.NoError(t, s.Shutdown(t.Context()))

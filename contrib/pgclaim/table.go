@@ -1,107 +1,140 @@
 package pgclaim
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5"
 )
 
-// createSQL makes format version 1. IF NOT EXISTS alone can fail when sessions
-// race, so they take turns under a lock whose key spells "pgclaim".
-const createSQL = `
-SELECT pg_advisory_xact_lock(x'7067636c61696d'::bigint);
-CREATE TABLE IF NOT EXISTS scheduler_claims (
-    name        text PRIMARY KEY,
-    slot_ns     bigint NOT NULL,
-    token       text NOT NULL,
-    lease_until timestamptz
-)`
+// This file has the loop's statements. Each works on a batch of names. The two
+// that update rows skip any that is locked, so replicas neither wait for each
+// other nor deadlock, and one stuck row costs no other its lease.
 
-const readSQL = `
-SELECT slot_ns, token IS NOT DISTINCT FROM '', lease_until, clock_timestamp()
-FROM (VALUES (1)) AS always LEFT JOIN scheduler_claims ON name = $1`
+// nowSQL is the database's clock in Unix nanoseconds.
+const nowSQL = `((extract(epoch FROM clock_timestamp()) * 1e6)::bigint * 1000)`
 
-const registerSQL = `
-INSERT INTO scheduler_claims AS c (name, slot_ns, token) VALUES ($1, $2, '')
-ON CONFLICT (name) DO UPDATE SET slot_ns = excluded.slot_ns
-WHERE c.token = '' AND c.slot_ns > excluded.slot_ns`
-
-const claimSQL = `
-INSERT INTO scheduler_claims AS c (name, slot_ns, token, lease_until)
-VALUES ($1, $2, $3, clock_timestamp() + $4::interval)
-ON CONFLICT (name) DO UPDATE
-SET slot_ns = excluded.slot_ns, token = excluded.token, lease_until = excluded.lease_until
-WHERE c.slot_ns < excluded.slot_ns AND c.lease_until IS NULL
-   OR c.slot_ns = excluded.slot_ns AND c.lease_until <= clock_timestamp()`
-
-const leaseSQL = `
-UPDATE scheduler_claims SET lease_until = clock_timestamp() + $3::interval
-WHERE name = $1 AND token = $2 AND lease_until IS NOT NULL`
-
-// SQLSTATE codes.
-const (
-	undefinedTable       = "42P01"
-	serializationFailure = "40001"
-)
-
-// A row is the state of one name.
-type row struct {
-	slot       time.Time  // the last one claimed; zero if there is no row
-	unclaimed  bool       // there was no claim yet, and slot is when the name was first scheduled
-	leaseUntil *time.Time // nil unless slot is yet to be completed
-	now        time.Time  // the database's clock
-}
-
-// readRow creates the table only if it is missing, so a role without the right
-// to create one can use a table made for it.
-func readRow(ctx context.Context, db *pgxpool.Pool, name string) (row, error) {
-	var r row
-	var slot *int64
-	read := func() error { return db.QueryRow(ctx, readSQL, name).Scan(&slot, &r.unclaimed, &r.leaseUntil, &r.now) }
-	err := read()
-	if hasCode(err, undefinedTable) {
-		if _, err = db.Exec(ctx, createSQL); err == nil {
-			err = read()
+// readRows reads the rows of names into rows. With poll it also reads those that
+// call for a replica's attention without a slot having come.
+func readRows(names []string, poll bool, rows map[string]row) statement {
+	sql := selectRowsSQL + `WHERE name = ANY($1::text[])`
+	if poll {
+		sql += ` UNION ALL` + selectRowsSQL + `
+WHERE lease_until <= statement_timestamp() OR paused AND lease_until IS NOT NULL OR requested_ns <> 0 OR contested_ns <> 0`
+	}
+	var localAt int64
+	return statement{sql: sql, args: []any{names}, scan: func(result pgx.Rows) error {
+		if localAt == 0 {
+			localAt = time.Now().UnixNano()
 		}
-	}
-	if slot != nil {
-		r.slot = time.Unix(0, *slot)
-	}
-	return r, err
+		r, err := scanRow(result)
+		r.localAt = localAt
+		rows[r.name] = r
+		return err
+	}}
 }
 
-// register notes since when a name is scheduled, so that a replica which starts
-// just after its first slot knows that slot to be owed. The earliest time wins.
-func register(ctx context.Context, db *pgxpool.Pool, name string, since time.Time) error {
-	_, err := db.Exec(ctx, registerSQL, name, since.UnixNano())
-	if err != nil && !hasCode(err, serializationFailure) {
-		return fmt.Errorf("register name: %w", err)
+// insertRows gives each job's name a row, unless it has one. Slots up to the
+// job's since are not owed. All replicas insert in one order, or they could deadlock.
+func insertRows(jobs []*Job, since func(*Job) int64) statement {
+	return statement{writes: true, creates: true, sql: `
+INSERT INTO {table} (name, slot_ns, token)
+SELECT name, least(since, ` + nowSQL + `), '' FROM unnest($1::text[], $2::bigint[]) AS new (name, since)
+ORDER BY name ON CONFLICT (name) DO NOTHING`,
+		args: []any{column(jobs, func(j *Job) string { return j.name }), column(jobs, since)}}
+}
+
+const saveSQL = `
+WITH locked AS (
+    SELECT new.* FROM unnest($3::text[], $4::xid[], $5::text[], $6::bigint[], $7::text[], $8::text[], $9::text[],
+        $10::bigint[], $11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bigint[],
+        $16::bigint[], $17::bigint[], $18::bigint[], $19::bigint[], $20::bigint[])
+    WITH ORDINALITY AS new (name, version, action, slot_ns, token, state, error,
+        claimed_ns, manual_ns, missed, crashes, resumed_ns, requested_ns,
+        trigger_id, trigger_ns, contested_ns, after_ns, next_ns, position)
+    JOIN {table} AS old ON old.name = new.name AND old.xmin = new.version
+    FOR UPDATE OF old SKIP LOCKED
+)
+UPDATE {table} AS old SET
+    slot_ns = new.slot_ns, token = new.token, state_token = new.token, state = new.state, error = new.error,
+    claimed_ns = new.claimed_ns, manual_ns = new.manual_ns, missed = new.missed, crashes = new.crashes,
+    resumed_ns = new.resumed_ns, requested_ns = new.requested_ns,
+    trigger_id = new.trigger_id, trigger_ns = new.trigger_ns, contested_ns = new.contested_ns,
+    after_ns = new.after_ns, next_ns = new.next_ns,
+    replica     = CASE action WHEN 'claim' THEN $2::text ELSE old.replica END,
+    started_at  = CASE action WHEN 'claim' THEN clock_timestamp() ELSE old.started_at END,
+    finished_at = CASE action WHEN 'claim' THEN NULL WHEN 'close' THEN clock_timestamp() ELSE old.finished_at END,
+    lease_until = CASE action WHEN 'claim' THEN clock_timestamp() + $1::interval WHEN 'close' THEN NULL ELSE old.lease_until END
+FROM locked AS new WHERE old.name = new.name
+RETURNING position`
+
+// saveRows writes each step's row, provided that nobody has written it since it
+// was read. That is what makes a claim exclusive. It sets applied for those steps.
+func saveRows(conf config, steps []*step, applied []bool) statement {
+	return statement{writes: true, sql: saveSQL, scan: markApplied(applied), args: []any{
+		conf.lease, conf.replica,
+		column(steps, func(s *step) string { return s.row.name }),
+		column(steps, func(s *step) int64 { return int64(s.row.version) }),
+		column(steps, func(s *step) string { return string(s.action) }),
+		column(steps, func(s *step) int64 { return s.row.slot }),
+		column(steps, func(s *step) string { return s.row.token }),
+		column(steps, func(s *step) string { return s.row.state }),
+		column(steps, func(s *step) string { return s.row.failure }),
+		column(steps, func(s *step) int64 { return s.row.claimed }),
+		column(steps, func(s *step) int64 { return s.row.manual }),
+		column(steps, func(s *step) int64 { return s.row.missed }),
+		column(steps, func(s *step) int64 { return s.row.crashes }),
+		column(steps, func(s *step) int64 { return s.row.resumed }),
+		column(steps, func(s *step) int64 { return s.row.requested }),
+		column(steps, func(s *step) int64 { return s.row.triggerID }),
+		column(steps, func(s *step) int64 { return s.row.triggerSince }),
+		column(steps, func(s *step) int64 { return s.row.contested }),
+		column(steps, func(s *step) int64 { return s.row.after }),
+		column(steps, func(s *step) int64 { return s.row.next }),
+	}}
+}
+
+const holdSQL = `
+WITH locked AS (
+    SELECT new.*, new.state IN ('succeeded', 'failed') AS complete
+    FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[])
+    WITH ORDINALITY AS new (name, token, state, error, ago_us, position)
+    JOIN {table} AS old ON old.name = new.name AND old.token = new.token
+    WHERE old.state = 'running' AND old.lease_until IS NOT NULL
+    FOR UPDATE OF old SKIP LOCKED
+)
+UPDATE {table} AS old SET
+    state = new.state, error = new.error,
+    lease_until  = CASE WHEN new.state = 'running' THEN clock_timestamp() + $1::interval
+                        WHEN NOT complete THEN statement_timestamp() END,
+    missed       = CASE WHEN complete AND old.manual_ns = 0 THEN 0 ELSE old.missed END,
+    started_at   = CASE WHEN new.state <> 'unstarted' THEN old.started_at END,
+    finished_at  = CASE WHEN complete THEN statement_timestamp() - ago_us * interval '1 microsecond' END,
+    succeeded_at = CASE WHEN new.state = 'succeeded' THEN statement_timestamp() - ago_us * interval '1 microsecond'
+                        ELSE old.succeeded_at END
+FROM locked AS new WHERE old.name = new.name
+RETURNING position`
+
+// holdRows renews the claims that are running, and records how the others ended.
+// It leaves a row alone once that has an end recorded or another token, and sets
+// applied for the rest.
+func holdRows(conf config, claims []*claim, applied []bool) statement {
+	return statement{writes: true, sql: holdSQL, scan: markApplied(applied), args: []any{
+		conf.lease,
+		column(claims, func(c *claim) string { return c.job.name }),
+		column(claims, func(c *claim) string { return c.token }),
+		column(claims, func(c *claim) string { return c.state }),
+		column(claims, func(c *claim) string { return c.failure }),
+		column(claims, func(c *claim) int64 { return c.sinceEnd().Microseconds() }),
+	}}
+}
+
+func markApplied(applied []bool) func(pgx.Rows) error {
+	return func(rows pgx.Rows) error {
+		var position int
+		if err := rows.Scan(&position); err != nil {
+			return err
+		}
+		applied[position-1] = true
+		return nil
 	}
-	return nil
-}
-
-// claimSlot wins a slot that is later than the last completed one, or the same
-// as one whose lease has ended.
-func claimSlot(ctx context.Context, db *pgxpool.Pool, name string, slot time.Time, token string, lease time.Duration) (won bool, err error) {
-	tag, err := db.Exec(ctx, claimSQL, name, slot.UnixNano(), token, lease)
-	if hasCode(err, serializationFailure) {
-		return false, nil // how the race is lost under an isolation level above read committed
-	}
-	return tag.RowsAffected() == 1, err
-}
-
-// setLease makes the lease end that long from now; nil completes the slot. It
-// does nothing once the slot is completed or another token holds the row.
-func setLease(ctx context.Context, db *pgxpool.Pool, name, token string, lease *time.Duration) (held bool, err error) {
-	tag, err := db.Exec(ctx, leaseSQL, name, token, lease)
-	return tag.RowsAffected() == 1, err
-}
-
-func hasCode(err error, code string) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.Code == code
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"fmt"
 	"net/url"
 	"os"
@@ -19,7 +20,9 @@ import (
 	"go.uber.org/goleak"
 )
 
-var errNoServer = errors.New("no PostgreSQL server: install one (initdb and pg_ctl), or set DATABASE_URL")
+var errMissing = errors.New("a program is not installed")
+
+var errNoServer = fmt.Errorf("%w: PostgreSQL (initdb and pg_ctl), unless DATABASE_URL is set", errMissing)
 
 // A Server lives in a temporary folder and listens only on a socket there.
 type Server struct{ bin, dir string }
@@ -39,7 +42,9 @@ var (
 )
 
 // Main is a TestMain that checks for leaked goroutines and removes the shared server.
+// The tests mostly wait, so it runs more of them at once than a small machine has cores.
 func Main(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the command line is parsed later, and wins
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
 		if shared != nil {
 			shared.remove()
@@ -50,7 +55,7 @@ func Main(m *testing.M) {
 
 // URL returns a connection string for an empty schema of the test's own, in
 // the database at DATABASE_URL or else on a server that the tests share.
-func URL(t *testing.T) string {
+func URL(t testing.TB) string {
 	t.Helper()
 	base, err := sharedURL()
 	need(t, err)
@@ -68,11 +73,11 @@ func URL(t *testing.T) string {
 }
 
 // NewServer starts a server that the test may stop and start.
-func NewServer(t *testing.T) *Server {
+func NewServer(t testing.TB) *Server {
 	t.Helper()
 	s, err := newServer()
 	if errors.Is(err, errNoServer) && os.Getenv("DATABASE_URL") != "" {
-		err = fmt.Errorf("this test restarts its server, so it cannot use DATABASE_URL: %w", err)
+		err = fmt.Errorf("this test needs a server to itself, so it cannot use DATABASE_URL: %w", err)
 	}
 	need(t, err)
 	t.Cleanup(s.remove)
@@ -80,22 +85,32 @@ func NewServer(t *testing.T) *Server {
 }
 
 // URL returns the server's connection string.
-func (s *Server) URL() string {
-	return "postgres:///postgres?user=postgres&port=5432&host=" + url.QueryEscape(s.dir)
+func (s *Server) URL() string { return s.url(5432) }
+
+// url names a socket in the server's folder. The port is only a part of its file name.
+func (s *Server) url(port int) string {
+	return fmt.Sprintf("postgres:///postgres?user=postgres&port=%d&host=%s", port, url.QueryEscape(s.dir))
 }
 
 // Start returns once the server accepts connections.
 func (s *Server) Start() error {
 	return s.run("pg_ctl", "start", "--wait", "--log=log",
-		"-o", fmt.Sprintf("-p 5432 -c listen_addresses= -c fsync=off -k '%s'", s.dir))
+		"-o", fmt.Sprintf("-p 5432 -c listen_addresses= -c max_connections=300 -k '%s'", s.dir))
+}
+
+// Flush makes the server flush each commit to disk, as a production one does.
+func (s *Server) Flush(t testing.TB) {
+	t.Helper()
+	require.NoError(t, execute(s.URL(), "ALTER SYSTEM SET fsync = on"))
+	require.NoError(t, execute(s.URL(), "SELECT pg_reload_conf()"))
 }
 
 // Crash stops the server without a clean shutdown.
 func (s *Server) Crash() error { return s.run("pg_ctl", "stop", "--wait", "--mode=immediate") }
 
-func need(t *testing.T, err error) {
+func need(t testing.TB, err error) {
 	t.Helper()
-	if errors.Is(err, errNoServer) && os.Getenv("CI") == "" {
+	if errors.Is(err, errMissing) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
 	require.NoError(t, err)
@@ -122,6 +137,9 @@ func newServer() (*Server, error) {
 		err = s.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
 	}
 	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, "data", "postgresql.auto.conf"), []byte("fsync = off\n"), 0o600)
+	}
+	if err == nil {
 		err = s.Start()
 	}
 	if err != nil {
@@ -137,13 +155,16 @@ func (s *Server) remove() {
 }
 
 func (s *Server) run(program string, args ...string) error {
-	args = append([]string{filepath.Join(s.bin, program), "--pgdata=data"}, args...)
-	if os.Geteuid() == 0 { // PostgreSQL refuses to run as root
+	return run(s.command(append([]string{filepath.Join(s.bin, program), "--pgdata=data"}, args...)...))
+}
+
+func (s *Server) command(args ...string) *exec.Cmd {
+	if os.Geteuid() == 0 { // PostgreSQL and PgBouncer refuse to run as root
 		args = append([]string{"runuser", "-u", "postgres", "--"}, args...)
 	}
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir = s.dir
-	return run(cmd)
+	return cmd
 }
 
 func run(cmd *exec.Cmd) error {
