@@ -55,7 +55,7 @@ type delayQueue struct {
 	clock       clock.Clock
 	shards      atomic.Pointer[shardSet] // the shards beside home, once there are any
 	spread      atomic.Bool              // new far-off tasks go to those shards
-	stamped     atomic.Bool              // sequence numbers come from the clock
+	stamped     bool                     // sequence numbers come from the clock
 	idleTimeout time.Duration
 	home        shard
 
@@ -67,11 +67,12 @@ type delayQueue struct {
 	smallHeap int
 	crew
 
-	counter atomic.Uint64 // the last sequence number, until they come from the clock
+	counter atomic.Uint64 // the last sequence number, unless they come from the clock
 }
 
 func (q *delayQueue) init(workers int, spawn func()) {
 	q.clock.Start()
+	q.stamped = q.clock.AlwaysAdvances()
 	q.home.wheel.visit, q.away = noVisit, noVisit
 	q.smallHeap, q.limit, q.spawn = smallHeap, workers, spawn
 }
@@ -131,12 +132,12 @@ func (q *delayQueue) breathe() instant {
 }
 
 // sequence returns a number that is higher than that of every call that ended
-// before this one began, at now. It needs no lock. Once cores schedule side by
-// side a counter would be the one cache line that they all write, so from then
-// on the time serves instead, if the clock never stands still.
+// before this one began, at now. It needs no lock. A counter would be the one cache
+// line that all cores write, so the time serves instead, unless the clock can
+// stand still.
 func (q *delayQueue) sequence(now instant) uint64 {
-	if q.stamped.Load() {
-		return uint64(now) // higher than the counter, since each count took over a nanosecond
+	if q.stamped {
+		return uint64(now)
 	}
 	return q.counter.Add(1)
 }
@@ -145,9 +146,9 @@ func (q *delayQueue) sequence(now instant) uint64 {
 func (q *delayQueue) offer(t *Task, due, now instant) {
 	sh := t.shard()
 	sh.track(t)
-	if sh != &q.home && due > now {
-		if before := sh.wheel.visit; sh.wheel.add(t, due, now) {
-			if sh.wheel.visit != before {
+	if due > now && (sh != &q.home || len(q.heap) >= q.heapRoom(sh, due-now)) {
+		if added, sooner := sh.wheel.add(t, due, now); added {
+			if sooner {
 				q.callFor(sh, now)
 			}
 			return
@@ -165,9 +166,13 @@ func (q *delayQueue) place(t *Task, due, now instant) {
 	if due <= now && q.fifo.push(entry{due, t}) {
 		return
 	}
-	if sh := t.shard(); len(q.heap) >= q.heapRoom(sh, due-now) && sh.wheel.add(t, due, now) {
-		q.announce(sh)
-		return
+	if sh := t.shard(); len(q.heap) >= q.heapRoom(sh, due-now) {
+		if added, sooner := sh.wheel.add(t, due, now); added {
+			if sooner {
+				q.announce(sh)
+			}
+			return
+		}
 	}
 	q.heap.push(entry{due, t})
 }

@@ -160,8 +160,8 @@ func (b *bag) check(p place, earliest instant, holes []int) error {
 }
 
 func (w *wheel) check() error {
-	if w.holeCount >= maxHoles || w.holeCount > 0 && w.len < smallWheel {
-		return fmt.Errorf("wheel: %d holes among %d tasks", w.holeCount, w.len)
+	if w.holeCount >= maxHoles || w.recent != nil && w.recent.len == 0 {
+		return fmt.Errorf("wheel: there are %d holes, or the recent bucket is empty", w.holeCount)
 	}
 	if len(w.spare) > maxSparePages || slices.ContainsFunc(w.spare, func(p *page) bool { return *p != page{} }) {
 		return errors.New("wheel: there are too many spare pages, or one keeps a task alive")
@@ -189,8 +189,8 @@ func (w *wheel) check() error {
 func (w *wheel) checkBucket(b *bucket, level, slot int) error {
 	width, p := instant(1)<<shiftOf(level), inWheel+place(level*wheelSlots+slot)
 	switch {
-	case b.start%width != 0 || int(b.start/width%wheelSlots) != slot:
-		return errors.New("the start does not fit the slot")
+	case b.place != p || instant(1)<<b.shift != width || b.start%width != 0 || int(b.start/width%wheelSlots) != slot:
+		return errors.New("the place, width or start does not fit the slot")
 	case b.start <= w.cursor || b.start/width-w.cursor/width >= wheelSlots:
 		return fmt.Errorf("it is out of reach of the cursor, %d", w.cursor)
 	case b.start < w.floor || b.start-width < w.opens:

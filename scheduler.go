@@ -210,8 +210,8 @@ func (s *Scheduler) shardFor(delay time.Duration) *shard {
 // openShards returns the shards beside home, making them if need be.
 func (s *Scheduler) openShards() *shardSet {
 	q := &s.queue
-	if q.shards.Load() == nil && q.shards.CompareAndSwap(nil, newShardSet(s.setUp)) {
-		q.stamped.Store(q.clock.AlwaysAdvances())
+	if q.shards.Load() == nil {
+		q.shards.CompareAndSwap(nil, newShardSet(s.setUp))
 	}
 	return q.shards.Load()
 }

@@ -79,7 +79,11 @@ func (w *walk) gather() []*Task {
 // lets go of it now and then.
 func (w *walk) appendAll(tasks []*Task, sh *shard, b *bag) []*Task {
 	for i := b.len; i > 0; i = min(i-1, b.len) {
-		if tasks = append(tasks, *b.slot(i - 1)); len(tasks)%(8*sliceLen) == 0 {
+		t := *b.slot(i - 1)
+		if t == nil { // a hole
+			continue
+		}
+		if tasks = append(tasks, t); len(tasks)%(8*sliceLen) == 0 {
 			sh.unlock()
 			tasks = slices.Grow(tasks, 8*sliceLen)
 			w.pause()

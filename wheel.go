@@ -14,13 +14,16 @@ import "math/bits"
 // the bucket's end), and every occupied bucket starts after the cursor and
 // fewer than wheelSlots widths from it.
 type wheel struct {
-	visit
-	cursor    instant // distances are measured from here; never decreases
+	// Timeouts that come and go touch only these, and the first hole.
 	len       int
-	levels    [wheelLevels]*wheelLevel // made on first use
-	spare     sparePages
+	recent    *bucket // the last to be given a task, if there has been no survey since
 	holeCount uint
 	holes     [maxHoles]hole
+
+	visit
+	cursor instant                  // distances are measured from here; never decreases
+	levels [wheelLevels]*wheelLevel // made on first use
+	spare  sparePages
 }
 
 // A visit says when a wheel needs a worker. Both times may be too early, which
@@ -36,7 +39,8 @@ func (v visit) earliest(other visit) visit {
 	return visit{min(v.opens, other.opens), min(v.floor, other.floor)}
 }
 
-// A hole is the slot of a removed task.
+// A hole is the slot of a removed task. The next task for the same bucket takes
+// it. Others are filled in batches, whose cache misses overlap.
 type hole struct {
 	index uint32
 	place place
@@ -49,7 +53,7 @@ const (
 	wheelLevels = (63-finestShift-2)/levelShift + 1
 
 	maxHoles   = 64
-	smallWheel = 4096 // a wheel of this size fits the cache, and keeps no holes
+	smallWheel = 4096 // a wheel of this size fits the cache
 )
 
 type wheelLevel struct {
@@ -60,6 +64,8 @@ type wheelLevel struct {
 type bucket struct {
 	bag
 	start instant
+	place place
+	shift uint8 // it is 1<<shift wide
 }
 
 func shiftOf(level int) uint { return uint(finestShift+level*levelShift) & 63 }
@@ -69,12 +75,33 @@ func (w *wheel) advance(to instant) {
 	w.cursor = max(w.cursor, min(to, w.floor-1))
 }
 
-// add puts t in the finest bucket that can hold it. It reports false if t is so
-// near that the bucket would be open already.
-func (w *wheel) add(t *Task, due, now instant) bool {
-	w.advance(now)
-	if due>>finestShift-w.cursor>>finestShift < 2 {
-		return false
+// add puts t in a bucket. It reports false if t is so near that the bucket would
+// be open already, and sooner if the wheel's visit has come forward.
+func (w *wheel) add(t *Task, due, now instant) (added, sooner bool) {
+	b := w.recent
+	if b == nil || uint64(due-b.start)>>(b.shift&63) != 0 {
+		before := w.visit
+		if b = w.bucketFor(due, now); b == nil {
+			return false, false
+		}
+		w.recent, sooner = b, w.visit != before
+	}
+	t.place = b.place
+	w.len++
+	if h := w.holes[(w.holeCount-1)%maxHoles]; w.holeCount > 0 && h.place == b.place {
+		w.holeCount--
+		t.index, *b.slot(int(h.index)) = h.index, t
+	} else {
+		t.index = b.add(t, &w.spare)
+	}
+	return true, sooner
+}
+
+// bucketFor returns the finest bucket that can hold a task that is due then,
+// marked as occupied, or nil.
+func (w *wheel) bucketFor(due, now instant) *bucket {
+	if w.advance(now); due>>finestShift-w.cursor>>finestShift < 2 {
+		return nil
 	}
 	level := max(bits.Len64(uint64(due-w.cursor))-finestShift-2, 0) / levelShift
 	if shift := shiftOf(level); due>>shift-w.cursor>>shift >= wheelSlots {
@@ -88,13 +115,10 @@ func (w *wheel) add(t *Task, due, now instant) bool {
 	b := &l.buckets[slot]
 	if b.len == 0 {
 		l.occupied |= 1 << slot
-		b.start = due >> shift << shift
+		b.start, b.shift, b.place = due>>shift<<shift, uint8(shift), inWheel+place(uint(level)*wheelSlots+slot)
 		w.visit = w.earliest(visit{b.start - 1<<shift, b.start})
 	}
-	t.place = inWheel + place(uint(level)*wheelSlots+slot)
-	t.index = b.add(t, &w.spare)
-	w.len++
-	return true
+	return b
 }
 
 func (w *wheel) bucket(p place) *bucket {
@@ -102,15 +126,18 @@ func (w *wheel) bucket(p place) *bucket {
 	return &w.levels[n/wheelSlots].buckets[n%wheelSlots]
 }
 
-// remove takes t out. Filling its slot means two cache misses, and releasing a
-// lock waits for both, so a large wheel fills slots in batches, whose misses
-// overlap. Until then the slot still points to t.
+// remove takes t out, and leaves a hole. In a large wheel the slot is likely not
+// in the cache, and releasing a lock would wait for it, so there it points to t
+// until the hole is filled.
 func (w *wheel) remove(t *Task) {
+	if w.len <= smallWheel {
+		*w.bucket(t.place).slot(int(t.index)) = nil
+	}
 	w.holes[w.holeCount%maxHoles] = hole{t.index, t.place}
 	w.holeCount++
 	w.len--
 	t.place = nowhere
-	if w.len < smallWheel || w.holeCount == maxHoles {
+	if w.holeCount == maxHoles || w.len == smallWheel {
 		w.compact()
 	}
 }
@@ -126,7 +153,7 @@ func (w *wheel) compact() {
 		if moved := b.fill(h.index, &w.spare); moved != nil {
 			moved.index = h.index
 		}
-		w.shrunk(b, h.place)
+		w.shrunk(b)
 	}
 	w.holeCount = 0
 }
@@ -135,14 +162,15 @@ func (w *wheel) compact() {
 func (w *wheel) pop(b *bucket) *Task {
 	t := b.pop(&w.spare)
 	w.len--
-	w.shrunk(b, t.place)
+	w.shrunk(b)
 	t.place = nowhere
 	return t
 }
 
-// shrunk notes that b, the bucket at p, has lost a task.
-func (w *wheel) shrunk(b *bucket, p place) {
-	if n := uint(p - inWheel); b.len == 0 {
+// shrunk notes that b has lost a task.
+func (w *wheel) shrunk(b *bucket) {
+	if n := uint(b.place - inWheel); b.len == 0 {
+		w.recent = nil
 		w.levels[n/wheelSlots].occupied &^= 1 << (n % wheelSlots)
 	}
 }
@@ -152,7 +180,7 @@ func (w *wheel) shrunk(b *bucket, p place) {
 func (w *wheel) survey(horizon instant) (urgent *bucket) {
 	w.compact()
 	w.advance(horizon)
-	w.visit = noVisit
+	w.visit, w.recent = noVisit, nil
 	for level, l := range w.levels {
 		if l == nil || l.occupied == 0 {
 			continue

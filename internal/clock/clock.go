@@ -44,7 +44,7 @@ func (c *Clock) Now() Instant { return Instant(time.Since(c.base)) }
 // virtual time, or where the system's clock is coarse.
 func (c *Clock) AlwaysAdvances() bool {
 	last := c.Now()
-	for range 64 {
+	for range 8 {
 		now := c.Now()
 		if now == last {
 			return false
