@@ -93,15 +93,11 @@ func (s *Scheduler) setUp(sh *shard) {
 	}
 }
 
-// configure gives t the defaults and opts, in sh. own is room for a config,
-// which it needs only if there are options.
-func (t *Task) configure(sh *shard, k kind, own *config, opts []TaskOption) error {
+// configure gives t the defaults and opts, in sh.
+func (t *Task) configure(sh *shard, k kind, opts []TaskOption) error {
 	if t.config = &sh.plain[k]; len(opts) == 0 {
 		return nil
 	}
-	if own == nil {
-		own = new(config)
-	}
-	t.config = own
-	return own.derive(&sh.plain[k], k, opts)
+	t.config = new(config)
+	return t.config.derive(&sh.plain[k], k, opts)
 }

@@ -57,7 +57,14 @@ func (c *crew) hasFreeWorker() bool {
 
 // signal makes sure that a worker will meet the queue's next deadline.
 func (q *delayQueue) signal(now instant) {
-	if q.coming > 0 || q.workers >= q.limit && !q.hasFreeWorker() {
+	if q.coming == 0 {
+		q.summon(now)
+	}
+}
+
+// summon is signal where no worker is on its way.
+func (q *delayQueue) summon(now instant) {
+	if q.workers >= q.limit && !q.hasFreeWorker() {
 		return
 	}
 	at := q.next()
@@ -134,10 +141,7 @@ func (q *delayQueue) armLeader(at instant) {
 func (q *delayQueue) call(w *waiter) {
 	w.called = true
 	q.coming++
-	if q.home.roused != nil {
-		q.home.roused.ring()
-	}
-	q.home.roused = w.wake
+	q.home.ringLater(w.wake)
 }
 
 // setLimit resizes the pool. Busy workers beyond the limit exit when they next take.
@@ -161,6 +165,9 @@ func (q *delayQueue) wait(w *waiter, now instant) instant {
 		w.wake = make(doorbell, 1)
 		w.timer = time.AfterFunc(time.Hour, w.wake.ring) // cheaper to wait for than a select
 		w.timer.Stop()
+	}
+	if w == q.timed && q.ringsAt <= now {
+		q.timed = nil // its timer fired while it ran a task, so that says nothing of how late timers are
 	}
 	q.follow(w)
 	if q.signal(now); w != q.leader {

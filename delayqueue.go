@@ -51,13 +51,7 @@ const (
 // A delayQueue is the queue described above. A method that is given a task needs
 // the lock of that task's shard. Every other method needs the central lock.
 type delayQueue struct {
-	// Every call reads these, so they are kept off the cache lines that calls write.
-	clock       clock.Clock
-	shards      atomic.Pointer[shardSet] // the shards beside home, once there are any
-	spread      atomic.Bool              // new far-off tasks go to those shards
-	stamped     bool                     // sequence numbers come from the clock
-	idleTimeout time.Duration
-	home        shard
+	home shard
 
 	// Guarded by the central lock.
 	heap      taskHeap
@@ -68,6 +62,14 @@ type delayQueue struct {
 	crew
 
 	counter atomic.Uint64 // the last sequence number, unless they come from the clock
+	_       [64]byte
+
+	// Every call reads these, so they are kept off the cache lines that calls write.
+	clock       clock.Clock
+	shards      atomic.Pointer[shardSet] // the shards beside home, once there are any
+	spread      atomic.Bool              // new far-off tasks go to those shards
+	stamped     bool                     // sequence numbers come from the clock
+	idleTimeout time.Duration
 }
 
 func (q *delayQueue) init(workers int, spawn func()) {
@@ -86,7 +88,7 @@ func (q *delayQueue) unlock() { q.home.unlock() }
 // join takes the central lock as well as sh's, which the caller holds.
 func (q *delayQueue) join(sh *shard) {
 	if sh != &q.home {
-		q.lock()
+		q.home.mu.Lock()
 	}
 }
 
@@ -281,12 +283,11 @@ func (q *delayQueue) hold(on bool) {
 	}
 }
 
-// front does a bounded amount of work toward finding the earliest task. If that
-// task is due, front returns its entry, and the caller must unreach its shard.
+// front does a bounded amount of work toward finding the earliest task, given
+// the head e. If that task is due, front returns its entry, and the caller must unreach its shard.
 // Otherwise the entry has no task, and there is more to do if next() <= now.
 // The central lock may be released meanwhile.
-func (q *delayQueue) front(now instant) entry {
-	e := q.head()
+func (q *delayQueue) front(e entry, now instant) entry {
 	if horizon := min(now, e.due); q.wheels().opens <= horizon {
 		q.turn(horizon, now)
 		e = q.head()
@@ -295,7 +296,7 @@ func (q *delayQueue) front(now instant) entry {
 		return entry{}
 	}
 	t, sh := e.task, e.task.shard()
-	if q.reach(sh) || e == q.head() && e.due < q.wheels().floor {
+	if sh == &q.home || q.reach(sh) || e == q.head() && e.due < q.wheels().floor {
 		due := t.due.get()
 		if due == e.due {
 			return e
@@ -344,7 +345,8 @@ func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 		w.retireAt = now.Add(q.idleTimeout)
 	}
 	for q.workers <= q.limit {
-		if q.next() > now {
+		head := q.head()
+		if q.holds > 0 || min(head.due, q.wheels().opens) > now {
 			// The last free worker stays for as long as a task waits.
 			if now >= w.retireAt && (q.next() == never || q.hasFreeWorker()) {
 				break
@@ -352,7 +354,7 @@ func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 			now = q.wait(w, now)
 			continue
 		}
-		if e := q.front(now); e.task != nil {
+		if e := q.front(head, now); e.task != nil {
 			if q.workers <= q.limit && q.holds == 0 && e.task.due.sealAt(e.due) {
 				q.removeNear(e.task)
 				q.taken++
@@ -371,7 +373,7 @@ func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 // it first turns the wheels as the next free one would have to.
 func (q *delayQueue) lag(now instant) time.Duration {
 	for {
-		e := q.front(now)
+		e := q.front(q.head(), now)
 		if e.task != nil {
 			q.unreach(e.task.shard())
 		}

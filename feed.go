@@ -131,7 +131,7 @@ func (f *Feed) Miss(n int) {
 // failure of a task with the given name. It works during and after a shutdown.
 func (f *Feed) Report(name string, err error) {
 	t := new(Task)
-	_ = t.configure(&f.s.queue.home, oneShot, nil, []TaskOption{Name(name), Timeout(0), CancelWith(context.Background())}) // all are valid
+	_ = t.configure(&f.s.queue.home, oneShot, []TaskOption{Name(name), Timeout(0), CancelWith(context.Background())}) // all are valid
 	sh := t.lock()
 	t.finish(failed, err)
 	sh.unlock()

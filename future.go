@@ -20,7 +20,7 @@ func Call[T any](s *Scheduler, delay time.Duration, fn func(context.Context) (T,
 		return nil, errNilFunc
 	}
 	f := newFuture(fn)
-	if err := f.configure(s.shardFor(delay), future, nil, opts); err != nil {
+	if err := f.configure(s.queue.shardFor(delay), future, opts); err != nil {
 		return nil, err
 	}
 	if err := f.call(delay, fn); err != nil {

@@ -160,7 +160,7 @@ func (t *Task) Info() TaskInfo {
 // lookAhead returns a copy of a running task's cadence, from which to learn the
 // following slot outside the lock, or nil if no run is to follow.
 func (t *Task) lookAhead() *cadence.Cadence {
-	if !t.hasFuture() || t.is(paused|flushed) {
+	if !t.hasFuture() || t.is(paused|flushed) || t.worker().last {
 		return nil
 	}
 	return new(t.cadence().Clone())

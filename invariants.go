@@ -62,14 +62,14 @@ func (s *Scheduler) check() error {
 
 // check needs to know how many of sh's tasks are in the heap or the FIFO.
 func (sh *shard) check(near int) error {
-	if sh.after != nil || sh.roused != nil || sh.trail != nil {
+	if sh.hasErrands || sh.trail != nil {
 		return errors.New("shard: an unlock or a walk left its work undone")
 	}
 	if found := near + sh.wheel.len + sh.paused.len + sh.blocked.len + len(sh.active); found != sh.unfinished {
 		return fmt.Errorf("shard: %d tasks have a place, and %d are unfinished", found, sh.unfinished)
 	}
 	for i, w := range sh.active {
-		if t := w.task; t.state != running || int(t.index) != i || t.place != nowhere || t.due.bits.Load() < sealed {
+		if t := w.task; t.state != running || int(t.index) != i || t.place != nowhere || !t.due.isSealed() {
 			return fmt.Errorf("shard: active task %d has state %d, index %d and place %d, or is not sealed", i, t.state, t.index, t.place)
 		}
 	}
@@ -94,7 +94,7 @@ func (t *Task) checkAt(p place, i int, earliest instant) error {
 		return fmt.Errorf("the task at index %d of place %d is due at %d, before %d", i, p, t.due.get(), earliest)
 	case t.state != waiting || t.is(paused) != (p == inPaused):
 		return fmt.Errorf("the task at index %d of place %d has state %d and flags %b", i, p, t.state, t.flags)
-	case t.due.bits.Load() < sealed && (!p.queued() || t.cadence() != nil):
+	case !t.due.isSealed() && (!p.queued() || t.cadence() != nil):
 		return fmt.Errorf("the task at index %d of place %d is not sealed", i, p)
 	}
 	return nil
@@ -169,7 +169,7 @@ func (w *wheel) check() error {
 	slots := 0
 	for level, l := range w.levels {
 		for slot := 0; l != nil && slot < wheelSlots; slot++ {
-			b := &l.buckets[slot]
+			b := cmp.Or(l.buckets[slot], new(bucket))
 			if occupied := l.occupied>>slot&1 == 1; occupied != (b.len > 0) {
 				return fmt.Errorf("wheel: bucket %d of level %d has %d tasks, and occupied is %t", slot, level, b.len, occupied)
 			}

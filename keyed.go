@@ -284,7 +284,7 @@ func (p *keyedPart[K]) add(t *keyedTask[K], fn Func, r request, now instant) err
 	if current != nil {
 		t.hold(blocked)
 	}
-	if err := t.admit(fn, now); err != nil || t.state.final() {
+	if err := t.admit(fn, now.Add(r.delay), now); err != nil || t.state.final() {
 		return err
 	}
 	if current != nil && !r.ifEarlier {

@@ -14,20 +14,26 @@ import (
 //	  │               │  └─ move, hold, release
 //	  └──────stop─────┴──► canceled
 
-// A ledger is a shard's account of its tasks. The shard's lock guards it.
+// A tally is the part of a shard's account that every task changes. The shard's
+// lock guards it.
+type tally struct {
+	unfinished         int // admitted tasks that have not ended
+	accepted, canceled uint64
+	lastCall           instant // when the last scheduling call to get the lock began
+	awaited            bool    // termination waits for unfinished to reach 0
+}
+
+// A ledger is the rest of a shard's account. The shard's lock guards it.
 type ledger struct {
-	unfinished int       // admitted tasks that have not ended
 	active     []*worker // those that are running this shard's tasks
-	lastCall   instant   // when the last scheduling call to get the lock began
 	lastReturn instant   // when a run last returned
-	purse      quota.Purse
 
-	accepted, rejected, canceled, runs, failures, missed uint64
+	runs, failures, missed, rejected uint64
 
-	paused, blocked bag  // waiting tasks that are out of the queue
-	periodic        bag  // unfinished periodic tasks, wherever they are
-	wallTasks       int  // unfinished tasks that follow the wall clock
-	awaited         bool // termination waits for unfinished to reach 0
+	purse           quota.Purse
+	paused, blocked bag // waiting tasks that are out of the queue
+	periodic        bag // unfinished periodic tasks, wherever they are
+	wallTasks       int // unfinished tasks that follow the wall clock
 }
 
 // A history is what a periodic task keeps between its runs.
@@ -59,9 +65,10 @@ func (t *Task) hasFuture() bool {
 	return t.state <= waiting || t.state == running && t.IsPeriodic() && t.worker().stopped == nil
 }
 
-// admit accepts a fresh task, which is to call fn, or refuses it. A blocked task
-// needs no place under the cap, since it waits to inherit one.
-func (t *Task) admit(fn Func, now instant) error {
+// admit accepts a fresh task, which is to call fn, or refuses it. The task is due
+// at slot, unless it was given a time in being prepared. A blocked task needs no
+// place under the cap, since it waits to inherit one.
+func (t *Task) admit(fn Func, slot, now instant) error {
 	sh, s := t.shard(), t.scheduler()
 	switch {
 	case s.IsShutdown():
@@ -95,7 +102,10 @@ func (t *Task) admit(fn Func, now instant) error {
 	if owner := t.config.rare.owner; owner != nil {
 		owner.admitted(t)
 	}
-	t.wait(t.due.get(), now)
+	if t.due.isSealed() {
+		slot = t.due.get()
+	}
+	t.wait(slot, now)
 	return nil
 }
 
@@ -298,10 +308,13 @@ func (t *Task) stop(reason error) bool {
 		}
 		w.stopped = reason
 		return t.IsPeriodic()
-	case t.place.queued() && s.terms.Load().keepsCanceled():
-		s.keep(t.shard(), t.withdraw())
-	default:
+	case !t.place.queued():
 		t.withdraw()
+	default:
+		due := t.due.seal()
+		if s.queue.remove(t); s.terms.Load().keepsCanceled() {
+			s.keep(t.shard(), due)
+		}
 	}
 	t.finish(canceled, reason)
 	return t.retries() == 0 || t.IsPeriodic()

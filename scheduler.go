@@ -20,6 +20,8 @@ type Func func(ctx context.Context) error
 // with [New], and end it with [Scheduler.ShutdownWithin], [Scheduler.Shutdown] or
 // [Scheduler.Close]. Its methods are safe for concurrent use, from its own tasks too.
 type Scheduler struct {
+	queue delayQueue // first, so that its cache lines are whole
+
 	// Fixed by New.
 	hooks    []DecorateTask
 	handler  func(context.Context, Failure)
@@ -31,7 +33,7 @@ type Scheduler struct {
 
 	terms  atomic.Pointer[terms] // replaced under the central lock
 	groups atomic.Pointer[groupTable]
-	queue  delayQueue
+	_ [64]byte
 
 	// Guarded by the central lock.
 	size     int // of the pool, as the user set it
@@ -101,18 +103,17 @@ func (s *Scheduler) Submit(fn Func, opts ...TaskOption) (*Task, error) {
 // [ErrShutdown] or [ErrFull].
 func (s *Scheduler) Schedule(delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
 	var t *Task
-	var own *config
-	if len(opts) == 0 {
-		t = new(Task)
+	if plain := &s.queue.shardFor(delay).plain[oneShot]; len(opts) == 0 {
+		t = &Task{config: plain}
 	} else {
 		both := new(struct {
 			task   Task
 			config config
 		})
-		t, own = &both.task, &both.config
-	}
-	if err := t.configure(s.shardFor(delay), oneShot, own, opts); err != nil {
-		return nil, err
+		if err := both.config.derive(plain, oneShot, opts); err != nil {
+			return nil, err
+		}
+		t, both.task.config = &both.task, &both.config
 	}
 	now := s.queue.clock.Now()
 	return t.schedule(fn, now.Add(delay), now)
@@ -176,7 +177,7 @@ func (t *Task) change(edit func(c *cadence.Cadence, due, now instant) instant) e
 // scheduleBy schedules a task whose times come from c.
 func (s *Scheduler) scheduleBy(c cadence.Cadence, k kind, now instant, fn Func, opts []TaskOption) (*Task, error) {
 	t := newTimedTask(c, k, fn)
-	if err := t.configure(s.shardFor(time.Duration(c.Slot()-now)), k, nil, opts); err != nil {
+	if err := t.configure(s.queue.shardFor(time.Duration(c.Slot()-now)), k, opts); err != nil {
 		return nil, err
 	}
 	return t.schedule(fn, c.Slot(), now)
@@ -198,15 +199,6 @@ func newTimedTask(c cadence.Cadence, k kind, fn Func) *Task {
 	return &all.task
 }
 
-// shardFor chooses the shard for a new task. One that is nearly due needs the
-// central lock soon in any case, so it goes home, where it needs no other.
-func (s *Scheduler) shardFor(delay time.Duration) *shard {
-	if delay > imminent && s.queue.spread.Load() {
-		return s.queue.shards.Load().local()
-	}
-	return &s.queue.home
-}
-
 // openShards returns the shards beside home, making them if need be.
 func (s *Scheduler) openShards() *shardSet {
 	q := &s.queue
@@ -224,9 +216,14 @@ func (s *Scheduler) spread() {
 
 // schedule prepares and admits a task that has its config.
 func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
-	fn, err := t.prepare(fn, slot, never, now)
-	if err != nil {
-		return nil, err
+	if fn == nil {
+		return nil, errNilFunc
+	}
+	var err error
+	if t.needsPreparing() {
+		if fn, err = t.prepare(fn, slot, never, now); err != nil {
+			return nil, err
+		}
 	}
 	sh, s := t.shard(), t.scheduler()
 	if !sh.mu.TryLock() {
@@ -240,7 +237,7 @@ func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
 		}
 	}
 	sh.lastCall = now
-	err = t.admit(fn, now)
+	err = t.admit(fn, slot, now)
 	sh.unlock()
 	if err != nil {
 		return nil, err
@@ -248,13 +245,15 @@ func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
 	return t, nil
 }
 
+// needsPreparing reports false if prepare has nothing to do.
+func (t *Task) needsPreparing() bool {
+	return t.config.rare != &noRare || t.more != nil || t.scheduler().hooks != nil
+}
+
 // prepare readies a task that has its config for admission, and returns fn as
 // decorated. Jitter does not take the task past latest. prepare calls a user's
 // code, so no lock may be held.
 func (t *Task) prepare(fn Func, slot, latest, now instant) (_ Func, err error) {
-	if fn == nil {
-		return nil, errNilFunc
-	}
 	rare := t.config.rare
 	t.due.set(slot, true)
 	if rare.Jitter > 0 || t.cadence() != nil {

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A shard is a lock, and the tasks that it guards for life. Its wheel holds
@@ -15,37 +16,54 @@ type shard struct {
 	s     *Scheduler
 	index int           // in its shardSet
 	plain [kinds]config // for tasks that have no options of their own
-	_     [64]byte
+	_     [48]byte
 
-	mu     sync.Mutex
-	after  []func() // to be called once mu is released
-	roused doorbell // to be rung once mu is released
-	trail  *[]*Task // during a walk, it gets every task that is given a place
-	ledger
+	// A timeout that comes and goes writes only the next two cache lines.
+	mu         sync.Mutex
+	hasErrands bool
+	trail      *[]*Task // during a walk, it gets every task that is given a place
+	tally
 	wheel wheel
-	_     [64]byte
+
+	ledger
+	errands errands
+	_ [16]byte // to a whole number of cache lines
+}
+
+// errands are what must wait until a shard's lock is released.
+type errands struct {
+	ring  doorbell
+	calls []func()
 }
 
 // unlock releases the lock, and then does what had to wait for that.
 func (sh *shard) unlock() {
-	if sh.roused == nil && sh.after == nil {
+	if !sh.hasErrands {
 		sh.mu.Unlock()
 		return
 	}
-	roused, after := sh.roused, sh.after
-	sh.roused, sh.after = nil, nil
+	todo := sh.errands
+	sh.hasErrands, sh.errands = false, errands{}
 	sh.mu.Unlock()
-	if roused != nil {
-		roused.ring()
+	if todo.ring != nil {
+		todo.ring.ring()
 	}
-	for _, f := range after {
+	for _, f := range todo.calls {
 		f()
 	}
 }
 
+// ringLater has d rung once the lock is released, so that whoever wakes finds it free.
+func (sh *shard) ringLater(d doorbell) {
+	if sh.errands.ring != nil {
+		sh.errands.ring.ring()
+	}
+	sh.hasErrands, sh.errands.ring = true, d
+}
+
 // later has f called once the lock is released. That is how code under the lock
 // reaches a user's code.
-func (sh *shard) later(f func()) { sh.after = append(sh.after, f) }
+func (sh *shard) later(f func()) { sh.hasErrands, sh.errands.calls = true, append(sh.errands.calls, f) }
 
 // track keeps a walk from missing t, which is about to get a new place.
 func (sh *shard) track(t *Task) {
@@ -74,7 +92,7 @@ type shardSet struct {
 
 // newShardSet makes enough shards that two cores seldom want the same one.
 func newShardSet(setUp func(*shard)) *shardSet {
-	n := min(max(1<<bits.Len(uint(4*runtime.GOMAXPROCS(0)-1)), 8), 128)
+	n := min(max(1<<bits.Len(uint(4*runtime.GOMAXPROCS(0)-1)), 32), 128)
 	set := &shardSet{make([]shard, n), make([]visit, n)}
 	for i := range set.shards {
 		sh := &set.shards[i]
@@ -111,8 +129,14 @@ var (
 	lastCoreNumber atomic.Uint32
 )
 
-// local returns the shard that this core is using.
-func (set *shardSet) local() *shard {
+// shardFor chooses the shard for a new task: the one that this core is using, once
+// tasks are spread. A task that is nearly due needs the central lock soon in any
+// case, so it goes home, where it needs no other.
+func (q *delayQueue) shardFor(delay time.Duration) *shard {
+	if delay <= imminent || !q.spread.Load() {
+		return &q.home
+	}
+	set := q.shards.Load()
 	number := coreNumbers.Get().(*uint32)
 	sh := &set.shards[*number&uint32(len(set.shards)-1)]
 	coreNumbers.Put(number)
@@ -166,11 +190,13 @@ func (d *dueTime) postpone(due instant) bool {
 // seal seals the time and returns it.
 func (d *dueTime) seal() instant {
 	for {
-		if due := d.get(); d.sealAt(due) {
-			return due
+		if old := d.bits.Load(); d.bits.CompareAndSwap(old, old|sealed) {
+			return instant(old &^ sealed)
 		}
 	}
 }
+
+func (d *dueTime) isSealed() bool { return d.bits.Load() >= sealed }
 
 // sealAt seals the time, unless it has been raised from due.
 func (d *dueTime) sealAt(due instant) bool {

@@ -17,11 +17,12 @@ import (
 
 const (
 	watchInterval = time.Minute
+	minInterval   = time.Second // between looks, however many runs are about to be stalls
 	stallAfter    = time.Minute
 	maxNamedRuns  = 10 // in the warning that the whole pool is stalled
 )
 
-// A watch looks, once a minute, for what no worker would notice: a run that is
+// A watch looks, at least once a minute, for what no worker would notice: a run that is
 // stuck, and a step of the wall clock. It sleeps unless a run is in progress or a
 // task follows the wall clock, so an idle scheduler does not poll.
 type watch struct {
@@ -43,19 +44,19 @@ func newWatch(s *Scheduler) *watch { return &watch{s: s} }
 // one has been entered in its shard, under that shard's lock.
 func (w *watch) start() {
 	if !w.awake.Load() {
-		w.wake()
+		w.wake(watchInterval)
 	}
 }
 
-func (w *watch) wake() {
+func (w *watch) wake(after time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.s == nil || w.awake.Swap(true):
+	case w.s == nil || w.awake.Swap(true) && after == watchInterval:
 	case w.timer == nil:
-		w.timer = time.AfterFunc(watchInterval, w.look)
+		w.timer = time.AfterFunc(after, w.look)
 	default:
-		w.timer.Reset(watchInterval)
+		w.timer.Reset(after)
 	}
 }
 
@@ -74,22 +75,22 @@ func (w *watch) look() {
 	if s == nil {
 		return
 	}
-	defer w.rest(s)
-	now := s.queue.clock.Read()
+	now, next := s.queue.clock.Read(), never
+	defer func() { w.rest(s, min(max(time.Duration(next-now.Now), minInterval), watchInterval)) }()
 	if _, wallTasks, _ := s.census(); wallTasks > 0 && now.Anchor.Steps() != w.steps {
 		w.steps = now.Anchor.Steps()
 		walk := walk{s: s}
 		walk.visit(walk.gather(), func(t *Task) { t.retime(now) })
 	}
-	w.reportStalls(s, now)
+	next = w.reportStalls(s, now)
 }
 
-// rest ends a look. A task that starts meanwhile either finds the watch asleep,
+// rest ends a look, and has the next follow after d. A task that starts meanwhile either finds the watch asleep,
 // or is counted here.
-func (w *watch) rest(s *Scheduler) {
+func (w *watch) rest(s *Scheduler, d time.Duration) {
 	w.awake.Store(false)
 	if runs, wallTasks, _ := s.census(); runs+wallTasks > 0 {
-		w.wake()
+		w.wake(d)
 	}
 }
 
@@ -113,10 +114,22 @@ type suspect struct {
 	blocks  instant          // when its key's next run is due, or never
 }
 
-func (w *watch) reportStalls(s *Scheduler, now clock.Reading) {
+// reportStalls logs the stalls that are new. It returns the earliest time at
+// which what it saw could become another.
+func (w *watch) reportStalls(s *Scheduler, now clock.Reading) (next instant) {
+	next = never
+	// hasLasted reports whether a wait that began at since is a stall by now.
+	hasLasted := func(since instant) bool {
+		at := since.Add(stallAfter)
+		if at > now.Now {
+			next = min(next, at)
+		}
+		return at <= now.Now
+	}
+
 	var suspects []suspect
 	s.eachRunning(func(t *Task) {
-		if r := t.worker().run; r.started.Add(stallAfter) <= now.Now {
+		if r := t.worker().run; hasLasted(r.started) {
 			sus := suspect{t, r, r.started, t.lookAhead(), never}
 			if k, ok := t.config.rare.owner.(keyOwner); ok {
 				sus.blocks = k.blockedUntil(t)
@@ -126,22 +139,20 @@ func (w *watch) reportStalls(s *Scheduler, now clock.Reading) {
 	})
 	slices.SortFunc(suspects, func(a, b suspect) int { return cmp.Compare(a.started, b.started) })
 
-	var warned map[*run]bool
-	for _, sus := range suspects {
-		if w.warnedRuns[sus.run] || sus.warn(s.log(), now) {
-			if warned == nil {
-				warned = map[*run]bool{}
-			}
-			warned[sus.run] = true
-		}
+	before := w.warnedRuns
+	if w.warnedRuns = nil; len(suspects) == 0 {
+		return next
 	}
-	w.warnedRuns = warned
+	w.warnedRuns = map[*run]bool{}
+	for _, sus := range suspects {
+		w.warnedRuns[sus.run] = before[sus.run] || sus.warn(s.log(), now, hasLasted)
+	}
 
 	_, _, lastReturn := s.census()
-	if len(suspects) == 0 || lastReturn.Add(stallAfter) > now.Now || lastReturn+1 == w.warnedSince {
-		return
+	if lastReturn+1 == w.warnedSince || !hasLasted(lastReturn) {
+		return next
 	}
-	if stats := s.Stats(); stats.Lag >= stallAfter {
+	if stats := s.Stats(); stats.Lag > 0 && hasLasted(now.Now-instant(stats.Lag)) {
 		w.warnedSince = lastReturn + 1
 		var runs []string
 		for _, sus := range suspects[:min(len(suspects), maxNamedRuns)] {
@@ -150,28 +161,35 @@ func (w *watch) reportStalls(s *Scheduler, now clock.Reading) {
 		s.log().Warn("scheduler: due tasks are waiting, and no run has returned for a minute",
 			"lag", stats.Lag.Round(time.Second), "workers", stats.Workers, "running", strings.Join(runs, "; "))
 	}
+	return next
 }
 
 func (sus *suspect) age(now clock.Reading) time.Duration {
 	return time.Duration(now.Now - sus.started).Round(time.Second)
 }
 
-// warn logs the run if it is a stall, and reports whether it was.
-func (sus *suspect) warn(logger *slog.Logger, now clock.Reading) bool {
-	var message string
-	overdue := func(at instant) bool { return at.Add(stallAfter) <= now.Now }
-	switch {
-	case overdue(sus.run.deadline(sus.task)):
-		message = "scheduler: a run has outlasted its timeout"
-	case overdue(sus.blocks):
-		message = "scheduler: a run is holding back its key's next run"
-	case sus.ahead == nil:
-		return false
-	default:
-		if next := sus.ahead.Following(now, ask); next.IsZero() || now.Wall().Sub(next) < stallAfter {
-			return false
+// nextSlot returns the slot that follows the run, or never.
+func (sus *suspect) nextSlot(now clock.Reading) instant {
+	if sus.ahead != nil {
+		if slot := sus.ahead.Following(now, ask); !slot.IsZero() {
+			return now.Anchor.Instant(slot)
 		}
+	}
+	return never
+}
+
+// warn logs the run if it is a stall, and reports whether it was.
+func (sus *suspect) warn(logger *slog.Logger, now clock.Reading, hasLasted func(since instant) bool) bool {
+	var message string
+	switch {
+	case hasLasted(sus.run.deadline(sus.task)):
+		message = "scheduler: a run has outlasted its timeout"
+	case hasLasted(sus.blocks):
+		message = "scheduler: a run is holding back its key's next run"
+	case hasLasted(sus.nextSlot(now)):
 		message = "scheduler: a run is holding back its task's next slot"
+	default:
+		return false
 	}
 	attrs := append(sus.task.logAttrs(), slog.Duration("age", sus.age(now)))
 	logger.LogAttrs(context.Background(), slog.LevelWarn, message, attrs...)

@@ -141,7 +141,8 @@ func (t *Task) retries() int {
 // For a one-shot, true means that the function never ran and never will. For a
 // periodic task, true means that it was neither stopped nor finished.
 func (t *Task) Stop() bool {
-	sh := t.lock()
+	sh := t.shard()
+	sh.mu.Lock()
 	stopped := t.stop(ErrCanceled)
 	sh.unlock()
 	return stopped

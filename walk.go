@@ -65,7 +65,9 @@ func (w *walk) gather() []*Task {
 		tasks = w.appendAll(tasks, sh, &sh.blocked)
 		for _, level := range sh.wheel.levels {
 			for slot := 0; level != nil && slot < wheelSlots; slot++ {
-				tasks = w.appendAll(tasks, sh, &level.buckets[slot].bag)
+				if b := level.buckets[slot]; b != nil {
+					tasks = w.appendAll(tasks, sh, &b.bag)
+				}
 			}
 		}
 		sh.trail = nil

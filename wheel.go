@@ -57,8 +57,8 @@ const (
 )
 
 type wheelLevel struct {
-	occupied uint64 // bit i is set if buckets[i] has tasks
-	buckets  [wheelSlots]bucket
+	occupied uint64              // bit i is set if buckets[i] has tasks
+	buckets  [wheelSlots]*bucket // made on first use
 }
 
 type bucket struct {
@@ -112,10 +112,13 @@ func (w *wheel) bucketFor(due, now instant) *bucket {
 	}
 	l, shift := w.levels[level], shiftOf(level)
 	slot := uint(due>>shift) % wheelSlots
-	b := &l.buckets[slot]
+	if l.buckets[slot] == nil {
+		l.buckets[slot] = &bucket{shift: uint8(shift), place: inWheel + place(uint(level)*wheelSlots+slot)}
+	}
+	b := l.buckets[slot]
 	if b.len == 0 {
 		l.occupied |= 1 << slot
-		b.start, b.shift, b.place = due>>shift<<shift, uint8(shift), inWheel+place(uint(level)*wheelSlots+slot)
+		b.start = due >> shift << shift
 		w.visit = w.earliest(visit{b.start - 1<<shift, b.start})
 	}
 	return b
@@ -123,7 +126,7 @@ func (w *wheel) bucketFor(due, now instant) *bucket {
 
 func (w *wheel) bucket(p place) *bucket {
 	n := uint(p - inWheel)
-	return &w.levels[n/wheelSlots].buckets[n%wheelSlots]
+	return w.levels[n/wheelSlots].buckets[n%wheelSlots]
 }
 
 // remove takes t out, and leaves a hole. In a large wheel the slot is likely not
@@ -187,7 +190,7 @@ func (w *wheel) survey(horizon instant) (urgent *bucket) {
 		}
 		shift := shiftOf(level)
 		from := int(w.cursor >> shift % wheelSlots)
-		b := &l.buckets[(from+bits.TrailingZeros64(bits.RotateLeft64(l.occupied, -from)))%wheelSlots]
+		b := l.buckets[(from+bits.TrailingZeros64(bits.RotateLeft64(l.occupied, -from)))%wheelSlots]
 		opens := b.start - 1<<shift
 		w.visit = w.earliest(visit{opens, b.start})
 		if opens <= w.cursor && urgent == nil { // a finer one starts no later

@@ -43,6 +43,7 @@ type turn struct {
 	fn      Func
 	cadence *cadence.Cadence // or nil; reading its state needs the lock
 	stopped error            // why, if a stop came during the turn
+	last    bool             // the handler is being told of a failure that ends the task
 
 	// The worker's own, which Task.commit reads.
 	end      taskState // if final, the task ends so, with err
@@ -79,6 +80,11 @@ func (w *worker) work() {
 		case judging:
 			w.stage = w.judge()
 		case reporting:
+			if w.end == failed && w.task.IsPeriodic() {
+				sh := w.task.lock()
+				w.last = true
+				sh.unlock()
+			}
 			w.s.handler(w.run, Failure{w.run.info(), w.err, w.end == failed})
 			w.stage = w.afterRun()
 		case advancing:
@@ -133,7 +139,7 @@ func (w *worker) take() bool {
 		now = w.endRun()
 		q.coming++ // so that no other worker is called for what this one is about to take
 		w.commit(now)
-		if q.coming--; q.home.after != nil {
+		if q.coming--; q.home.errands.calls != nil {
 			now = q.breathe()
 		}
 	default:

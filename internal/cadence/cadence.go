@@ -187,7 +187,7 @@ func (c *Cadence) Begin(due clock.Instant, now clock.Reading, forced bool, ask A
 	v, dropped, err = c.choose(due, now, forced, ask)
 	c.missed += dropped
 	c.lastSlot = c.slot
-	if v == Call {
+	if v == Call || v == Late {
 		c.runMissed, c.missed = c.missed, 0
 		if w != nil {
 			w.claim()
