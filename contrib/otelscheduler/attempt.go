@@ -18,6 +18,7 @@ import (
 const (
 	nameKey     = attribute.Key("scheduler.task.name")
 	periodicKey = attribute.Key("scheduler.task.periodic")
+	endedAsKey  = attribute.Key("scheduler.task.outcome")
 	attemptKey  = attribute.Key("scheduler.run.attempt")
 	missedKey   = attribute.Key("scheduler.run.missed")
 	latenessKey = attribute.Key("scheduler.run.lateness")
@@ -34,13 +35,19 @@ type attempt struct {
 	started  time.Time
 }
 
+// labels returns a new list of the common attributes and the task's name, if it has one.
+func labels(common []attribute.KeyValue, name string) []attribute.KeyValue {
+	list := append(make([]attribute.KeyValue, 0, len(common)+3), common...) // room for the name and the outcome
+	if name != "" {
+		list = append(list, nameKey.String(name))
+	}
+	return list
+}
+
 // begin starts the attempt's span and records its lateness.
 func (d *decorator) begin(ctx context.Context, task *scheduler.Task) (context.Context, attempt) {
 	name := validUTF8(task.Name())
-	labels := append(make([]attribute.KeyValue, 0, len(d.attrs)+3), d.attrs...) // room for the name and the outcome
-	if name != "" {
-		labels = append(labels, nameKey.String(name))
-	}
+	labels := labels(d.attrs, name)
 
 	opts := append(make([]trace.SpanStartOption, 0, 3), trace.WithNewRoot(), trace.WithAttributes(labels...))
 	if origin := trace.SpanContextFromContext(taskValues{ctx, task}); origin.IsValid() {

@@ -2,10 +2,8 @@ package otelscheduler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -34,9 +32,13 @@ var panicType = semconv.ErrorTypeKey.String("panic")
 // request that scheduled it, and forever. Schedule with [scheduler.Values] to
 // link it to that request's span.
 //
+// The hook also reports gauges for the periodic tasks that have a name: when they
+// were first scheduled, last succeeded and are next due, and whether they have
+// ended. The gauges last until the hook and its schedulers are garbage collected.
+//
 // Errors and panics are recorded and passed on unchanged. As in the scheduler,
 // neither [scheduler.ErrFinished] nor giving way to a cancellation is a failure.
-// If a histogram cannot be made, the error goes to [otel.Handle].
+// If an instrument cannot be made, the error goes to [otel.Handle].
 func Decorator(opts ...Option) scheduler.DecorateTask {
 	c := newConfig(opts)
 	d := &decorator{
@@ -45,8 +47,15 @@ func Decorator(opts ...Option) scheduler.DecorateTask {
 		duration: histogram(c.meter(), "scheduler.run.duration", "Time that an attempt ran for."),
 		attrs:    c.attrs,
 	}
-	// Most timeouts are stopped before they run, so all work waits for an attempt.
+	periodic := &roster{byName: map[string]*record{}}
+	if err := periodic.report(c); err != nil {
+		otel.Handle(err)
+	}
+	// Most timeouts are stopped before they run, so their work waits for an attempt.
 	return func(task *scheduler.Task, next scheduler.Func) scheduler.Func {
+		if task.IsPeriodic() && task.Name() != "" {
+			periodic.add(task)
+		}
 		return func(ctx context.Context) error { return d.run(ctx, task, next) }
 	}
 }
@@ -90,39 +99,22 @@ func (d *decorator) run(ctx context.Context, task *scheduler.Task, next schedule
 	err = next(ctx)
 	returned = true
 
-	if outcome, errorType := judge(ctx, err); outcome != "" {
-		attempt.end(ctx, outcomeKey.String(outcome))
-	} else {
-		attempt.fail(ctx, errorType, fmt.Sprint(err)) // Sprint survives a nil pointer in err
+	switch scheduler.Outcome(ctx, err) {
+	case scheduler.Succeeded:
+		attempt.end(ctx, outcomeKey.String("succeeded"))
+	case scheduler.Canceled:
+		attempt.end(ctx, outcomeKey.String("canceled"))
+	default:
+		attempt.fail(ctx, errorType(err), fmt.Sprint(err)) // Sprint survives a nil pointer in err
 	}
 	return err
 }
 
-// judge returns the outcome of an attempt that did not fail, or else the type of its error.
-func judge(ctx context.Context, err error) (outcome string, errorType attribute.KeyValue) {
+func errorType(err error) (attr attribute.KeyValue) {
 	defer func() {
 		if recover() != nil { // in the Unwrap of a nil pointer, say
-			errorType = semconv.ErrorTypeKey.String(fmt.Sprintf("%T", err))
+			attr = semconv.ErrorTypeKey.String(fmt.Sprintf("%T", err))
 		}
 	}()
-	switch {
-	case err == nil, err == scheduler.ErrFinished: //nolint:errorlint // to the scheduler, a wrapped ErrFinished is a failure
-		return "succeeded", errorType
-	case gaveWay(ctx, err):
-		return "canceled", errorType
-	}
-	return "", semconv.ErrorType(err)
-}
-
-// gaveWay reports whether ctx was canceled and err says so. The context's cause
-// matches context.Canceled, and also the cause of a CancelWith context.
-func gaveWay(ctx context.Context, err error) bool {
-	if !errors.Is(ctx.Err(), context.Canceled) {
-		return false
-	}
-	if errors.Is(err, context.Canceled) {
-		return true
-	}
-	causes, _ := context.Cause(ctx).(interface{ Unwrap() []error })
-	return causes != nil && slices.ContainsFunc(causes.Unwrap(), func(cause error) bool { return errors.Is(err, cause) })
+	return semconv.ErrorType(err)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"runtime"
@@ -86,6 +87,53 @@ func TestEachAttemptIsANewTraceLinkedToTheSchedulingSpan(t *testing.T) {
 	})
 }
 
+func TestTheErrorHandlerSeesTheSchedulingSpanNotTheAttempts(t *testing.T) {
+	inBubble(t, func(t *testing.T, k *sdk) {
+		var seen []trace.SpanContext
+		s := must(scheduler.New(1, scheduler.WithDecorateTask(otelscheduler.Decorator(k.options()...)),
+			scheduler.WithErrorHandler(func(ctx context.Context, _ scheduler.Failure) {
+				seen = append(seen, trace.SpanContextFromContext(ctx))
+			})))
+		defer s.Close()
+		ctx, request := k.traces.Tracer("test").Start(t.Context(), "request")
+		<-must(s.Submit(fails, scheduler.Values(ctx))).Done()
+		<-must(s.Submit(fails)).Done()
+		assert.Equal(t, []trace.SpanContext{request.SpanContext(), {}}, seen)
+	})
+}
+
+func TestAChainOfSuccessorsKeepsMemoryFlat(t *testing.T) {
+	type tenantKey struct{}
+	const warm, runs = 1_000, 30_000
+	s := newScheduler(t, scheduler.WithDecorateTask(otelscheduler.Decorator(otelscheduler.WithTracerProvider(sdktrace.NewTracerProvider()))))
+
+	var (
+		step     scheduler.Func
+		n        int
+		previous trace.SpanContext
+		before   int64
+		growth   = make(chan int64)
+	)
+	step = func(ctx context.Context) error {
+		switch n++; n {
+		case warm:
+			before = liveHeap()
+		case runs:
+			run, _ := scheduler.RunInfo(ctx)
+			assert.Equal(t, "acme", ctx.Value(tenantKey{}))
+			assert.Equal(t, []sdktrace.Link{{SpanContext: previous}}, trace.SpanFromContext(ctx).(sdktrace.ReadOnlySpan).Links())
+			growth <- liveHeap() - before
+			runtime.KeepAlive(run)
+			return nil
+		}
+		previous = trace.SpanContextFromContext(ctx)
+		must(s.Submit(step, scheduler.Values(ctx)))
+		return nil
+	}
+	must(s.Submit(step, scheduler.Values(context.WithValue(t.Context(), tenantKey{}, "acme"))))
+	assert.Less(t, <-growth, int64(8*runs), "less than a pointer for each run")
+}
+
 func TestInvokeAllLinksToItsCaller(t *testing.T) {
 	inBubble(t, func(t *testing.T, k *sdk) {
 		ctx, request := k.traces.Tracer("test").Start(t.Context(), "request")
@@ -130,7 +178,8 @@ func TestOutcomeAgreesWithTheScheduler(t *testing.T) {
 		"error after a cancel": {whenDone(returns(errors.New("disk"))), true, "failed", plain, "disk"},
 		"another's cancel":     {returns(context.Canceled), false, "failed", plain, "context canceled"},
 		"timeout":              {whenDone(context.Context.Err), false, "failed", "context.deadlineExceededError", "context deadline exceeded"},
-		"wrapped finished":     {returns(fmt.Errorf("x: %w", scheduler.ErrFinished)), false, "failed", plain, "x: " + scheduler.ErrFinished.Error()},
+		"wrapped finished":     {fn: returns(fmt.Errorf("x: %w", scheduler.ErrFinished)), outcome: "succeeded"},
+		"joined finished":      {returns(errors.Join(io.EOF, scheduler.ErrFinished)), false, "failed", "*errors.joinError", "EOF\n" + scheduler.ErrFinished.Error()},
 		"typed error":          {returns(&fs.PathError{Op: "open", Path: "a\xff", Err: fs.ErrExist}), false, "failed", "*fs.PathError", "open a\uFFFD: file already exists"},
 		"nil pointer":          {returns((*statusError)(nil)), false, "failed", "*otelscheduler_test.statusError", "<nil>"},
 		"nil that unwraps":     {returns((*fs.PathError)(nil)), false, "failed", "*fs.PathError", "<nil>"},

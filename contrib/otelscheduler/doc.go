@@ -1,8 +1,9 @@
 // Package otelscheduler gives a scheduler OpenTelemetry traces and metrics.
 //
-// [Decorator] makes a span of each attempt and records its lateness and
-// duration. [ObserveStats] reports the scheduler's own gauges and counters.
-// Either works without the other.
+// [Decorator] makes a span of each attempt, records its lateness and duration,
+// and reports the health of each named periodic task. [ObserveStats] reports the
+// scheduler's own gauges and counters, and the age of its runs. Either works
+// without the other.
 //
 //	s, err := scheduler.New(8, scheduler.WithDecorateTask(otelscheduler.Decorator()))
 //	...

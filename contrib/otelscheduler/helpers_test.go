@@ -2,9 +2,11 @@ package otelscheduler_test
 
 import (
 	"context"
+	"runtime"
 	"testing"
 	"testing/synctest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
@@ -20,6 +22,8 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func nothing(context.Context) error { return nil }
+
+func fails(context.Context) error { return assert.AnError }
 
 // must unwraps a call that no test expects to fail.
 func must[T any](value T, err error) T {
@@ -93,6 +97,24 @@ func (k *sdk) histogram(name string) map[string]metricdata.HistogramDataPoint[fl
 		points[p.Attributes.Encoded(attribute.DefaultEncoder())] = p
 	}
 	return points
+}
+
+// gauge returns a gauge's values by their attributes.
+func (k *sdk) gauge(name string) map[string]float64 {
+	values := map[string]float64{}
+	gauge, _ := k.metrics()[name].Data.(metricdata.Gauge[float64])
+	for _, p := range gauge.DataPoints {
+		values[p.Attributes.Encoded(attribute.DefaultEncoder())] = p.Value
+	}
+	return values
+}
+
+// liveHeap returns the bytes in use after a collection.
+func liveHeap() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
 }
 
 func asMap(attrs []attribute.KeyValue) map[string]any {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"time"
 
 	"go.opentelemetry.io/otel/metric"
 
@@ -47,7 +49,8 @@ func (s sum) instrument(meter metric.Meter) (metric.Int64Observable, error) {
 }
 
 // ObserveStats reports every field of [scheduler.Stats] as a metric, from one
-// snapshot per collection. It costs a run nothing and starts no goroutine.
+// snapshot per collection, and the age of the oldest run in progress for each
+// task name. It costs a run nothing and starts no goroutine.
 //
 // The provider keeps reporting, and keeps s in memory, until the registration's
 // Unregister is called. A scheduler that lives as long as its provider needs no
@@ -61,7 +64,9 @@ func ObserveStats(s *scheduler.Scheduler, opts ...Option) (metric.Registration, 
 
 	lag, err := meter.Float64ObservableGauge("scheduler.queue.lag",
 		metric.WithUnit("s"), metric.WithDescription("How long the oldest due task has waited for a worker."))
-	all := []metric.Observable{lag}
+	age, ageErr := meter.Float64ObservableGauge("scheduler.run.age",
+		metric.WithUnit("s"), metric.WithDescription("How long the oldest attempt in progress has run for."))
+	all, err := []metric.Observable{lag, age}, errors.Join(err, ageErr)
 	instruments := make([]metric.Int64Observable, len(sums))
 	for i, sum := range sums {
 		instrument, instrumentErr := sum.instrument(meter)
@@ -78,6 +83,28 @@ func ObserveStats(s *scheduler.Scheduler, opts ...Option) (metric.Registration, 
 		for i, sum := range sums {
 			o.ObserveInt64(instruments[i], sum.read(stats), attrs)
 		}
+		for name, started := range oldestRuns(s) {
+			o.ObserveFloat64(age, time.Since(started).Seconds(), metric.WithAttributes(labels(c.attrs, name)...))
+		}
 		return nil
 	}, all...)
+}
+
+// oldestRuns returns, for each task name, when its oldest attempt in progress started.
+func oldestRuns(s *scheduler.Scheduler) map[string]time.Time {
+	oldest := map[string]time.Time{}
+	for _, task := range s.RunningTasks() {
+		name := validUTF8(task.Name())
+		oldest[name] = earlier(oldest[name], task.Info().Started)
+	}
+	maps.DeleteFunc(oldest, func(_ string, started time.Time) bool { return started.IsZero() }) // these have just returned
+	return oldest
+}
+
+// earlier returns the earlier of two times, of which a zero one does not count.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

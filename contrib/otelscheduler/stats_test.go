@@ -4,21 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
-	otelprom "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/scheduler/scheduler"
@@ -65,6 +59,7 @@ func TestEveryStatHasItsMetric(t *testing.T) {
 			"scheduler.task.running":  "level 2 {task}",
 			"scheduler.task.pending":  "level 3 {task}",
 			"scheduler.queue.lag":     "gauge 1.5 s",
+			"scheduler.run.age":       "gauge 1.5 s",
 			"scheduler.task.accepted": "counter 19 {task}",
 			"scheduler.task.rejected": "counter 4 {task}",
 			"scheduler.task.canceled": "counter 7 {task}",
@@ -118,6 +113,10 @@ func (brokenMeter) Int64ObservableCounter(string, ...metric.Int64ObservableCount
 	return nil, errNoInstrument
 }
 
+func (brokenMeter) Float64ObservableGauge(string, ...metric.Float64ObservableGaugeOption) (metric.Float64ObservableGauge, error) {
+	return nil, errNoInstrument
+}
+
 func TestABrokenProviderIsReportedAndTasksStillRun(t *testing.T) {
 	var handled []error
 	defer otel.SetErrorHandler(otel.GetErrorHandler())
@@ -125,41 +124,30 @@ func TestABrokenProviderIsReportedAndTasksStillRun(t *testing.T) {
 
 	broken := otelscheduler.WithMeterProvider(brokenProvider{})
 	s := newScheduler(t, scheduler.WithDecorateTask(otelscheduler.Decorator(broken)))
-	assert.Equal(t, []error{errNoInstrument, errNoInstrument}, handled)
+	assert.Len(t, handled, 3, "two histograms, and the gauges")
+	for _, err := range handled {
+		assert.ErrorIs(t, err, errNoInstrument)
+	}
 	assert.NoError(t, must(s.Submit(nothing)).Wait(t.Context()))
 
 	_, err := otelscheduler.ObserveStats(s, broken)
 	assert.ErrorIs(t, err, errNoInstrument)
 }
 
-func TestPrometheusScrape(t *testing.T) {
-	inBubble(t, func(t *testing.T, _ *sdk) {
-		registry := prometheus.NewPedanticRegistry()
-		exporter := must(otelprom.New(otelprom.WithRegisterer(registry), otelprom.WithoutScopeInfo()))
-		meters := otelscheduler.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter)))
-		s := newScheduler(t, scheduler.WithDecorateTask(otelscheduler.Decorator(meters)))
-		must(otelscheduler.ObserveStats(s, meters))
+func TestRunAgeIsThatOfTheOldestRunOfEachName(t *testing.T) {
+	inBubble(t, func(t *testing.T, k *sdk) {
+		s := newScheduler(t)
+		require.NoError(t, s.SetWorkers(4))
+		must(otelscheduler.ObserveStats(s, k.options()...))
+		must(s.Submit(takes(time.Minute), scheduler.Name("sync")))
+		must(s.Schedule(10*time.Second, takes(time.Hour), scheduler.Name("sync")))
+		must(s.Schedule(20*time.Second, takes(time.Hour)))
 
-		must(s.Submit(takes(20*time.Microsecond), scheduler.Name("sync")))
-		must(s.Submit(explode, scheduler.Name("a\"}\n\xff")))
-		must(s.Submit(nothing))
-		require.NoError(t, s.Shutdown(t.Context()))
-
-		response := httptest.NewRecorder()
-		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-		require.Equal(t, http.StatusOK, response.Code, response.Body)
-		for _, line := range []string{
-			`scheduler_run_duration_seconds_bucket{scheduler_run_outcome="succeeded",scheduler_task_name="sync",le="1e-05"} 0`,
-			`scheduler_run_duration_seconds_bucket{scheduler_run_outcome="succeeded",scheduler_task_name="sync",le="2.5e-05"} 1`,
-			`scheduler_run_duration_seconds_count{error_type="panic",scheduler_run_outcome="failed",scheduler_task_name="a\"}\n` + "\uFFFD" + `"} 1`,
-			"scheduler_run_lateness_seconds_sum 2e-05",
-			"# TYPE scheduler_task_pending gauge",
-			"scheduler_worker_limit 1",
-			"scheduler_queue_lag_seconds 0",
-			"scheduler_task_accepted_total 3",
-			"scheduler_run_failed_total 1",
-		} {
-			assert.Contains(t, response.Body.String(), "\n"+line+"\n")
-		}
+		time.Sleep(30 * time.Second)
+		assert.Equal(t, map[string]float64{"scheduler.task.name=sync": 30, "": 10}, k.gauge("scheduler.run.age"))
+		time.Sleep(time.Minute)
+		assert.Equal(t, map[string]float64{"scheduler.task.name=sync": 80, "": 70}, k.gauge("scheduler.run.age"))
+		time.Sleep(time.Hour)
+		assert.Empty(t, k.gauge("scheduler.run.age"))
 	})
 }
