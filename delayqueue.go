@@ -43,6 +43,7 @@ const (
 	smallHeap = 32
 	near      = 70 * time.Millisecond
 	imminent  = 3 * time.Millisecond
+	atHand    = 100 * time.Microsecond
 
 	// sliceLen is the most tasks that are moved in one hold of a lock.
 	sliceLen = 128
@@ -184,6 +185,8 @@ func (q *delayQueue) place(t *Task, due, now instant) {
 // move tasks. The nearer the task, the more that counts.
 func (q *delayQueue) heapRoom(sh *shard, distance instant) int {
 	switch {
+	case distance <= instant(atHand):
+		return q.smallHeap * 12
 	case distance <= instant(imminent):
 		return q.smallHeap * 8
 	case distance <= instant(near):
@@ -319,7 +322,7 @@ func (q *delayQueue) turn(horizon, now instant) {
 	q.reach(sh)
 	if b := sh.wheel.survey(horizon); b != nil {
 		n := min(b.len, sliceLen)
-		sh.prefetch(b, n)
+		b.prefetch(n, b.start-now < instant(imminent))
 		for range n {
 			t := sh.wheel.pop(b)
 			sh.track(t)

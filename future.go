@@ -36,7 +36,8 @@ func newFuture[T any](fn func(context.Context) (T, error)) *Future[T] {
 		task   Task
 		more   more
 	})
-	all.future.Task, all.task.more, all.more.origin = &all.task, &all.more, entryOf(fn)
+	all.future.Task, all.more.origin = &all.task, entryOf(fn)
+	all.task.more.Store(&all.more)
 	return &all.future
 }
 

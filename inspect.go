@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -140,7 +141,7 @@ func (t *Task) Info() TaskInfo {
 		info.Attempt = t.retries() + 1
 	}
 	if t.state == running {
-		info.Started, ahead = timeOf(t.worker().run.started), t.lookAhead()
+		info.Started, ahead = timeOf(t.worker().started), t.lookAhead()
 	} else if info.State == Pending || t.state == abandoned {
 		info.Next = t.cadence().When(t.due.get(), now)
 	}
@@ -178,13 +179,14 @@ func (t *Task) Key() any {
 // displayName is TaskInfo.Name. It needs the lock.
 func (t *Task) displayName() string {
 	var entry uintptr
+	m := t.more.Load()
 	switch k, keyed := t.config.rare.owner.(keyOwner); {
 	case t.config.name != "" || t.state.final():
 		return t.config.name
 	case keyed:
 		entry = k.origin()
-	case t.more != nil && t.more.origin != 0:
-		entry = t.more.origin
+	case m != nil && m.origin != 0:
+		entry = m.origin
 	case t.scheduler().hooks == nil || t.state == fresh:
 		entry = entryOf(t.fn)
 	default:
@@ -207,7 +209,19 @@ func (t *Task) describe(name string) string {
 		text = strconv.Quote(name)
 	}
 	if key, ok := t.Key().(slog.LogValuer); ok {
-		text += fmt.Sprintf(" for key %q", slog.AnyValue(key).Resolve())
+		text += fmt.Sprintf(" for key %q", resolved(slog.AnyValue(key)))
 	}
 	return text
+}
+
+// resolved is v.Resolve, for the members of a group too, which may hide secrets.
+func resolved(v slog.Value) slog.Value {
+	if v = v.Resolve(); v.Kind() != slog.KindGroup {
+		return v
+	}
+	members := slices.Clone(v.Group())
+	for i := range members {
+		members[i].Value = resolved(members[i].Value)
+	}
+	return slog.GroupValue(members...)
 }

@@ -177,7 +177,7 @@ func (inv *invocation) countDown() {
 
 // take is worker.take for the guest w, which takes only inv's tasks, ahead of
 // their turn in the queue.
-func (inv *invocation) take(w *worker, r *run) bool {
+func (inv *invocation) take(w *worker) bool {
 	q := &w.s.queue
 	if w.task != nil {
 		w.commit(w.endRun())
@@ -194,7 +194,7 @@ func (inv *invocation) take(w *worker, r *run) bool {
 		if t, at = inv.nextReady(now); t != nil {
 			t.withdraw()
 			w.borrowing = true
-			w.begin(t, r, now)
+			w.begin(t, now)
 			return true
 		}
 		q.unlock()

@@ -65,7 +65,7 @@ func NewKeyed[K comparable](s *Scheduler, fn func(context.Context, K) error, opt
 	}
 	shards := s.openShards().shards
 	k := &Keyed[K]{s: s, fn: fn, parts: make([]keyedPart[K], len(shards))}
-	k.call = func(ctx context.Context) error { return fn(ctx, k.taskOf(ctx.(*run).task.Load()).key) }
+	k.call = func(ctx context.Context) error { return fn(ctx, k.keyed(taskOf(ctx)).key) }
 	c.editRare().owner = k
 	for i := range k.parts {
 		c.shard = &shards[i]
@@ -293,22 +293,22 @@ func (p *keyedPart[K]) add(t *keyedTask[K], fn Func, r request, now instant) err
 	return nil
 }
 
-// taskOf needs a task that k made.
-func (*Keyed[K]) taskOf(t *Task) *keyedTask[K] { return (*keyedTask[K])(unsafe.Pointer(t)) }
+// keyed needs a task that k made.
+func (*Keyed[K]) keyed(t *Task) *keyedTask[K] { return (*keyedTask[K])(unsafe.Pointer(t)) }
 
-func (k *Keyed[K]) key(t *Task) any { return k.taskOf(t).key }
+func (k *Keyed[K]) key(t *Task) any { return k.keyed(t).key }
 
 func (k *Keyed[K]) origin() uintptr { return entryOf(k.fn) }
 
 func (k *Keyed[K]) blockedUntil(t *Task) instant {
-	if next := k.taskOf(t).next; next != nil && next.status() == Pending {
+	if next := k.keyed(t).next; next != nil && next.status() == Pending {
 		return next.due.get()
 	}
 	return never
 }
 
 func (k *Keyed[K]) admitted(task *Task) {
-	t, keys := k.taskOf(task), &k.parts[task.shard().index].current
+	t, keys := k.keyed(task), &k.parts[task.shard().index].current
 	if t.is(blocked) {
 		keys.Get(t.key).next = t
 	} else {
@@ -318,7 +318,7 @@ func (k *Keyed[K]) admitted(task *Task) {
 
 // waits merges a retry with the run that SetEarlier asked for meanwhile.
 func (k *Keyed[K]) waits(t *Task, due instant) instant {
-	if next := k.taskOf(t).next; next != nil {
+	if next := k.keyed(t).next; next != nil {
 		due = min(due, max(next.due.get(), k.s.queue.clock.Now()))
 		next.stop(ErrCanceled)
 	}
@@ -326,7 +326,7 @@ func (k *Keyed[K]) waits(t *Task, due instant) instant {
 }
 
 func (k *Keyed[K]) ended(task *Task) {
-	t, keys := k.taskOf(task), &k.parts[task.shard().index].current
+	t, keys := k.keyed(task), &k.parts[task.shard().index].current
 	switch next := t.next; {
 	case t.is(blocked):
 		keys.Get(t.key).next = nil

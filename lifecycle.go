@@ -51,10 +51,10 @@ type history struct {
 
 // history returns nil for a one-shot.
 func (t *Task) history() *history {
-	if t.more == nil {
-		return nil
+	if m := t.more.Load(); m != nil {
+		return m.history
 	}
-	return t.more.history
+	return nil
 }
 
 // worker returns the worker of a running task.
@@ -90,7 +90,7 @@ func (t *Task) admit(fn Func, slot, now instant) error {
 	sh.accepted++
 	sh.unfinished++
 	t.state, t.fn, t.seq = waiting, fn, s.queue.sequence(now)
-	if m := t.more; m != nil {
+	if m := t.more.Load(); m != nil {
 		if m.history != nil {
 			m.history.seq, m.history.index = t.seq, sh.periodic.add(t, &sh.wheel.spare)
 		}
@@ -323,7 +323,7 @@ func (t *Task) stop(reason error) bool {
 // cancel is Task.Cancel.
 func (t *Task) cancel(reason error) bool {
 	if t.state == running {
-		t.worker().run.cancel(reason)
+		t.worker().realRun().cancel(reason)
 	}
 	return t.stop(reason)
 }
@@ -396,7 +396,7 @@ func (l *ledger) count(h *history, w *worker, now instant) {
 		return
 	}
 	h.runs++
-	h.started, h.returned, h.err = w.run.started, now, nil
+	h.started, h.returned, h.err = w.started, now, nil
 	switch {
 	case w.failure != nil:
 		h.failures++
@@ -435,8 +435,8 @@ func (t *Task) finish(state taskState, err error) {
 			sh.canceled++
 		}
 	}
-	if t.more != nil {
-		t.more.release(sh, admitted)
+	if m := t.more.Load(); m != nil {
+		m.release(sh, admitted)
 	}
 	if sh.awaited && sh.unfinished == 0 {
 		sh.awaited = false
@@ -449,7 +449,7 @@ func (t *Task) finish(state taskState, err error) {
 func (m *more) release(sh *shard, admitted bool) {
 	if admitted && m.history != nil {
 		if moved := sh.periodic.remove(m.history.index, &sh.wheel.spare); moved != nil {
-			moved.more.history.index = m.history.index
+			moved.history().index = m.history.index
 		}
 	}
 	if admitted && m.cadence.FollowsWall() {

@@ -176,6 +176,9 @@ func (r *run) end() {
 			c.cancel(nil)
 		}
 	}
+	if m == endedRun {
+		return // another goroutine has ended it meanwhile
+	}
 	if m.over.Store(true); m.forgotten.Load() {
 		r.task.Store(nil)
 	}

@@ -33,7 +33,7 @@ type Scheduler struct {
 
 	terms  atomic.Pointer[terms] // replaced under the central lock
 	groups atomic.Pointer[groupTable]
-	_ [64]byte
+	_      [64]byte
 
 	// Guarded by the central lock.
 	size     int // of the pool, as the user set it
@@ -192,7 +192,8 @@ func newTimedTask(c cadence.Cadence, k kind, fn Func) *Task {
 		cadence cadence.Cadence
 		history history
 	}{cadence: c}
-	all.task.more, all.more.cadence, all.more.origin = &all.more, &all.cadence, entryOf(fn)
+	all.more.cadence, all.more.origin = &all.cadence, entryOf(fn)
+	all.task.more.Store(&all.more)
 	if k.periodic() {
 		all.more.history = &all.history
 	}
@@ -247,7 +248,7 @@ func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
 
 // needsPreparing reports false if prepare has nothing to do.
 func (t *Task) needsPreparing() bool {
-	return t.config.rare != &noRare || t.more != nil || t.scheduler().hooks != nil
+	return t.config.rare != &noRare || t.cadence() != nil || t.scheduler().hooks != nil
 }
 
 // prepare readies a task that has its config for admission, and returns fn as

@@ -27,7 +27,7 @@ type shard struct {
 
 	ledger
 	errands errands
-	_ [16]byte // to a whole number of cache lines
+	_       [8]byte // to a whole number of cache lines
 }
 
 // errands are what must wait until a shard's lock is released.
@@ -70,18 +70,6 @@ func (sh *shard) track(t *Task) {
 	if sh.trail != nil {
 		*sh.trail = append(*sh.trail, t)
 	}
-}
-
-// prefetch brings the last n tasks of b into the cache. In so short a loop the
-// cache misses overlap; taken one at a time they cost more than all other work
-// on a task. Go has no prefetch instruction, so it reads the tasks.
-func (sh *shard) prefetch(b *bucket, n int) {
-	var sum uint64
-	for i := b.len - n; i < b.len; i++ {
-		t := *b.slot(i)
-		sum += uint64(t.due.get()) + t.seq
-	}
-	runtime.KeepAlive(sum)
 }
 
 // A shardSet is the shards beside home. It is made once, when it is first needed.

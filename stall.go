@@ -129,8 +129,8 @@ func (w *watch) reportStalls(s *Scheduler, now clock.Reading) (next instant) {
 
 	var suspects []suspect
 	s.eachRunning(func(t *Task) {
-		if r := t.worker().run; hasLasted(r.started) {
-			sus := suspect{t, r, r.started, t.lookAhead(), never}
+		if w := t.worker(); hasLasted(w.started) {
+			sus := suspect{t, w.realRun(), w.started, t.lookAhead(), never}
 			if k, ok := t.config.rare.owner.(keyOwner); ok {
 				sus.blocks = k.blockedUntil(t)
 			}

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/scheduler/scheduler/internal/cadence"
@@ -13,15 +14,15 @@ import (
 type Task struct {
 	// These 48 bytes are all that a plain task needs. The lock of its shard
 	// guards them, unless they say otherwise.
-	due    dueTime // of the attempt that is waited for, or else of the last
-	config *config // fixed
-	more   *more   // made when it is first needed
-	index  uint32  // in its container, and guarded like that; while running, in ledger.active
+	due    dueTime              // of the attempt that is waited for, or else of the last
+	seq    uint64               // breaks ties in due time; but see soleRun
+	config *config              // fixed
+	more   atomic.Pointer[more] // made when it is first needed
+	index  uint32               // in its container, and guarded like that; while running, in ledger.active
 	place  place
 	state  taskState
 	flags  flags
 	fn     Func
-	seq    uint64 // breaks ties in due time
 }
 
 // more is the state that a plain timeout does without.
@@ -29,9 +30,10 @@ type more struct {
 	cadence *cadence.Cadence // if it repeats, is retried, or is due off its slot
 	history *history         // if it is periodic
 	done    chan struct{}
-	err     error   // the outcome, unless the state implies it
-	member  *member // of the group that its CancelWith context cancels
-	origin  uintptr // the entry of the user's function, where fn is a wrapper
+	err     error               // the outcome, unless the state implies it
+	member  *member             // of the group that its CancelWith context cancels
+	origin  uintptr             // the entry of the user's function, where fn is a wrapper
+	run     atomic.Pointer[run] // see soleRun
 }
 
 // flags are the facts about a task that go with any state.
@@ -103,18 +105,18 @@ func (t *Task) lock() *shard {
 func (t *Task) is(f flags) bool { return t.flags&f != 0 }
 
 func (t *Task) needMore() *more {
-	if t.more == nil {
-		t.more = new(more)
+	if t.more.Load() == nil {
+		t.more.CompareAndSwap(nil, new(more))
 	}
-	return t.more
+	return t.more.Load()
 }
 
 // cadence returns t's cadence, or nil.
 func (t *Task) cadence() *cadence.Cadence {
-	if t.more == nil {
-		return nil
+	if m := t.more.Load(); m != nil {
+		return m.cadence
 	}
-	return t.more.cadence
+	return nil
 }
 
 // needCadence returns t's cadence. A one-shot that has none is due on its slot.
@@ -204,7 +206,7 @@ func (t *Task) Resume() bool {
 // it is active.
 func (t *Task) Done() <-chan struct{} {
 	defer t.lock().unlock()
-	if t.state.final() && (t.more == nil || t.more.done == nil) {
+	if m := t.more.Load(); t.state.final() && (m == nil || m.done == nil) {
 		return closedChan
 	}
 	m := t.needMore()
@@ -257,9 +259,9 @@ func (t *Task) Err() error {
 }
 
 func (t *Task) outcome() error {
-	switch {
-	case t.more != nil && t.more.err != nil:
-		return t.more.err
+	switch m := t.more.Load(); {
+	case m != nil && m.err != nil:
+		return m.err
 	case t.state == canceled:
 		return ErrCanceled
 	case t.state == abandoned:

@@ -34,6 +34,9 @@ type ancestor struct {
 // valuesOf returns what a task must keep to see the values of ctx. Only Value is
 // ever called on the result.
 func valuesOf(ctx context.Context) context.Context {
+	if c, ok := ctx.(*soleRun); ok { // nothing was added
+		return c.config.values
+	}
 	r := runOf(ctx)
 	if r == nil {
 		return ctx

@@ -101,7 +101,7 @@ func (w *walk) visit(tasks []*Task, visit func(*Task)) {
 		if len(slice) == sliceLen {
 			w.pause()
 		}
-		for _, t := range slice { // as in shard.prefetch
+		for _, t := range slice { // as in bucket.prefetch
 			runtime.KeepAlive(t.config.kind)
 		}
 		for _, t := range slice {
@@ -124,22 +124,24 @@ type listed struct {
 
 // add lists an unfinished task by when its run started, or else when it is due.
 func (l *listing) add(t *Task) {
-	row := listed{t, 1, t.due.get(), t.seq}
-	if t.state == running {
-		row.rank, row.at = 0, t.worker().run.started
-	} else if t.is(paused) {
-		row.rank = 2
+	switch {
+	case t.state == running:
+		*l = append(*l, listed{t, 0, t.worker().started, t.worker().seq})
+	case t.is(paused):
+		*l = append(*l, listed{t, 2, t.due.get(), t.seq})
+	default:
+		*l = append(*l, listed{t, 1, t.due.get(), t.seq})
 	}
-	*l = append(*l, row)
 }
 
-// addByAge lists a task by when it was first scheduled.
+// addByAge lists a task by when it was first scheduled. For a periodic task that
+// needs no lock.
 func (l *listing) addByAge(t *Task) {
-	row := listed{task: t, seq: t.seq}
 	if h := t.history(); h != nil {
-		row.seq = h.seq
+		*l = append(*l, listed{task: t, seq: h.seq})
+	} else {
+		*l = append(*l, listed{task: t, seq: t.seq})
 	}
-	*l = append(*l, row)
 }
 
 func (l listing) sorted() []*Task {

@@ -1,6 +1,9 @@
 package scheduler
 
-import "math/bits"
+import (
+	"math/bits"
+	"runtime"
+)
 
 // A wheel keeps far-off tasks out of the heap, unsorted, in buckets that get
 // wider with distance. Most timeouts are stopped while they are here, in O(1).
@@ -48,7 +51,7 @@ type hole struct {
 
 const (
 	wheelSlots  = 64
-	finestShift = 15 // the finest buckets are 2^15 ns wide: about 33 µs
+	finestShift = 10 // the finest buckets are 2^10 ns wide: about a microsecond
 	levelShift  = 5  // each level is 32 times coarser, so an open bucket fits the level below
 	wheelLevels = (63-finestShift-2)/levelShift + 1
 
@@ -198,4 +201,22 @@ func (w *wheel) survey(horizon instant) (urgent *bucket) {
 		}
 	}
 	return urgent
+}
+
+// prefetch brings the last n tasks of b into the cache, and if soon is set, also
+// what the run of a periodic one will read. In so short a loop the cache misses
+// overlap; taken one at a time they cost more than all other work on a task. Go
+// has no prefetch instruction, so it reads the tasks.
+func (b *bucket) prefetch(n int, soon bool) {
+	var sum uint64
+	for i := b.len - n; i < b.len; i++ {
+		t := *b.slot(i)
+		sum += uint64(t.due.get()) + uint64(t.place)
+	}
+	for i := b.len - n; soon && i < b.len; i++ {
+		if m := (*b.slot(i)).more.Load(); m != nil && m.history != nil {
+			sum += uint64(m.cadence.Slot()) + uint64(m.cadence.Retries()) + uint64(m.history.runs) + uint64(m.history.succeeded)
+		}
+	}
+	runtime.KeepAlive(sum)
 }

@@ -17,6 +17,7 @@ type worker struct {
 	s     *Scheduler
 	guest *invocation // if set, this worker is not the pool's, and runs only that one's tasks
 	stage stage
+	spare *run // for the next turn that needs one
 
 	borrowing bool // a guest holds the token for its host's worker
 	turn
@@ -37,9 +38,11 @@ const (
 // A turn is a worker's time with one task.
 type turn struct {
 	// Guarded by the lock of the task's shard, though the worker may read the
-	// first four without it.
+	// first six without it.
 	task    *Task
-	run     *run
+	run     *run // nil if the task is its own context
+	started instant
+	seq     uint64 // the task's, when it started
 	fn      Func
 	cadence *cadence.Cadence // or nil; reading its state needs the lock
 	stopped error            // why, if a stop came during the turn
@@ -85,7 +88,7 @@ func (w *worker) work() {
 				w.last = true
 				sh.unlock()
 			}
-			w.s.handler(w.run, Failure{w.run.info(), w.err, w.end == failed})
+			w.s.handler(w.context(), Failure{w.realRun().info(), w.err, w.end == failed})
 			w.stage = w.afterRun()
 		case advancing:
 			sh := w.task.lock()
@@ -124,9 +127,11 @@ func (w *worker) survive() {
 // worker is to exit.
 func (w *worker) take() bool {
 	q := &w.s.queue
-	r := new(run) // not under a lock, since allocating may mean helping the collector
+	if w.spare == nil {
+		w.spare = new(run) // not under a lock, since allocating may mean helping the collector
+	}
 	if w.guest != nil {
-		return w.guest.take(w, r)
+		return w.guest.take(w)
 	}
 	var now instant
 	switch {
@@ -157,13 +162,17 @@ func (w *worker) take() bool {
 	}
 	w.s.kept.lapse(t.due.get())
 	q.leave(t.shard())
-	w.begin(t, r, now)
+	w.begin(t, now)
 	return true
 }
 
 // endRun ends the run's context, takes the task's lock, and returns the time.
 func (w *worker) endRun() instant {
-	w.run.end()
+	if w.run != nil {
+		w.run.end()
+	} else {
+		(*soleRun)(w.task).end()
+	}
 	return w.s.queue.lockAt(w.task.shard(), w.s.queue.clock.Now())
 }
 
@@ -173,19 +182,38 @@ func (w *worker) commit(now instant) {
 }
 
 // begin starts a turn with t, which has left the queue, and releases t's lock.
-func (w *worker) begin(t *Task, r *run, now instant) {
+func (w *worker) begin(t *Task, now instant) {
 	sh, due := t.shard(), t.due.get()
-	r.task.Store(t)
-	r.due, r.started = due, now
-	w.task, w.run, w.fn, w.cadence, w.attempt, w.stage = t, r, t.fn, t.cadence(), 1, calling
-	if w.cadence == nil && t.config.rare.StartWithin > 0 {
-		w.cadence = t.needCadence()
+	w.task, w.fn, w.started, w.seq, w.attempt, w.stage = t, t.fn, now, t.seq, 1, calling
+	if t.start(w); t.runsOnce() {
+		t.seq = uint64(now)
+		sh.unlock()
+		return
 	}
-	if t.start(w); w.cadence != nil {
-		w.stage = beginning
+	w.run, w.spare = w.spare, nil
+	w.run.task.Store(t)
+	w.run.due, w.run.started = due, now
+	if t.cadence() != nil || t.config.rare.StartWithin > 0 {
+		w.cadence, w.stage = t.needCadence(), beginning
 		w.stage = w.consult(due, now)
 	}
 	sh.unlock()
+}
+
+// context returns the context of the turn's attempt.
+func (w *worker) context() context.Context {
+	if w.run != nil {
+		return w.run
+	}
+	return (*soleRun)(w.task)
+}
+
+// realRun returns the run behind that context.
+func (w *worker) realRun() *run {
+	if w.run != nil {
+		return w.run
+	}
+	return (*soleRun)(w.task).run()
 }
 
 // consult asks the cadence whether the attempt is to be made, and what it stands for.
@@ -195,7 +223,8 @@ func (w *worker) consult(due, now instant) stage {
 	verdict, dropped, err := c.Begin(due, w.s.read(c, now), t.is(flushed), sh.askAside)
 	sh.missed += uint64(dropped)
 	if w.asks {
-		w.run.started = w.s.queue.clock.Now() // the trigger's time is not the function's
+		w.started = w.s.queue.clock.Now() // the trigger's time is not the function's
+		w.run.started = w.started
 	}
 	attempt := c.Attempt(due)
 	w.run.standFor(attempt)
@@ -219,12 +248,14 @@ func (w *worker) consult(due, now instant) stage {
 }
 
 func (w *worker) call() {
-	if reason := w.task.followContext(); reason != nil {
-		w.end, w.err, w.stage = canceled, reason, taking
-		return
+	if w.run != nil {
+		if reason := w.task.followContext(); reason != nil {
+			w.end, w.err, w.stage = canceled, reason, taking
+			return
+		}
 	}
 	w.ran = true
-	w.err = w.fn(w.run)
+	w.err = w.fn(w.context())
 	w.stage = judging
 }
 
@@ -238,8 +269,8 @@ func (w *worker) judge() stage {
 	case w.err == nil || saysFinished(w.err):
 		w.end, w.err = succeeded, nil
 		return taking
-	case gaveWay(w.run, w.err):
-		w.end, w.err = canceled, context.Cause(w.run)
+	case gaveWay(w.realRun(), w.err):
+		w.end, w.err = canceled, context.Cause(w.realRun())
 		return taking
 	}
 	w.failedAt = w.s.queue.clock.Now()
