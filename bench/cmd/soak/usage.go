@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"runtime/metrics"
@@ -22,11 +23,20 @@ func (u usage) String() string {
 	return fmt.Sprintf("%7.1f  %11.1f  %10.0f  %11.0f", u.heap, u.resident, u.goroutines, u.descriptors)
 }
 
-// readUsage collects first, so that heap is what is reachable.
+// liveHeap is the size of what is reachable. A collection also keeps whatever was allocated while it
+// ran, so this takes the least of several.
+func liveHeap() uint64 {
+	least, live := uint64(math.MaxUint64), []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	for range 3 {
+		runtime.GC()
+		metrics.Read(live)
+		least = min(least, live[0].Value.Uint64())
+	}
+	return least
+}
+
 func readUsage() (usage, error) {
-	runtime.GC()
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
+	heap := liveHeap()
 	self := process.Process{Pid: int32(os.Getpid())}
 	memory, memoryErr := self.MemoryInfo()
 	descriptors, descriptorsErr := self.NumFDs()
@@ -35,7 +45,7 @@ func readUsage() (usage, error) {
 		return usage{}, err
 	}
 	return usage{
-		float64(live[0].Value.Uint64()) / 1e6, float64(memory.RSS) / 1e6,
+		float64(heap) / 1e6, float64(memory.RSS) / 1e6,
 		float64(runtime.NumGoroutine()), float64(descriptors), cpu.User + cpu.System,
 	}, nil
 }
