@@ -5,11 +5,15 @@ import (
 	"context"
 	"iter"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/scheduler/scheduler"
+	"github.com/scheduler/scheduler/statuspage"
 )
 
 // debouncer is what a scheduler.Keyed and a debounceMap have in common.
@@ -156,6 +160,21 @@ func readKeys[T any](t *trial, tasks []T, key func(T) int) {
 			sum += int64(key(task))
 		}
 		confirm(2*sum == int64(t.Size)*int64(t.Size-1), "Key")
+	})
+}
+
+// statusPage has no baseline, since a page written by hand would be the same code.
+func statusPage(t *trial) {
+	s := t.scheduler(workers)
+	t.background(oursOn(s))
+	for _, d := range farOff.table(max(1, t.Size/100)) {
+		must(s.ScheduleAtFixedRate(d, time.Hour, never.fn, scheduler.Name("hourly-chore")))
+	}
+	page := statuspage.Handler(s)
+	t.perCall("ServeHTTP", 1, func() {
+		w := httptest.NewRecorder()
+		page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		confirm(w.Code == http.StatusOK && strings.Contains(w.Body.String(), "hourly-chore"), "the status page")
 	})
 }
 

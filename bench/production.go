@@ -41,6 +41,8 @@ func production() []workload {
 		both("lists", "one-shots, with 100 periodic tasks and 2 runs; Tasks is for each task",
 			ns("RunningTasks", "PeriodicTasks", "Stats", "Tasks"), listsOurs, listsByHand),
 		both("key", "the key of a Keyed's task, beside a field", ns("Key"), keyOurs, keyByHand),
+		{name: "status-page", title: "a request for the status page, with one task in 100 periodic", points: threeSizes,
+			metrics: ns("ServeHTTP"), sides: []side{{ours, statusPage}}},
 		runs(kind{"start-within", "StartWithin, for a run that is in time",
 			withOption(func() scheduler.TaskOption { return scheduler.StartWithin(time.Minute) }), timerOf(startWithinByHand)}),
 		ending{end: func(s *scheduler.Scheduler) error { return s.ShutdownWithin(10 * time.Second) }}.
