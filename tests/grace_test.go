@@ -181,3 +181,13 @@ func TestShutdownWithinNamesAKeyByItsLogValue(t *testing.T) {
 		assert.NotContains(t, err.Error(), "secret")
 	})
 }
+
+func TestShutdownWithinIsNilIfShutdownNowCancelsOnlyWhatWasNotYetDue(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		task := Must(f.Schedule(5*time.Second, Nop))
+		time.AfterFunc(time.Second, func() { f.ShutdownNow() })
+		assert.NoError(t, f.ShutdownWithin(10*time.Second))
+		assert.Equal(t, time.Second, f.Elapsed())
+		assertEndedByShutdown(t, task)
+	})
+}

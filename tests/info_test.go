@@ -297,3 +297,12 @@ func TestInfoHasNoNextInATriggersLastRun(t *testing.T) {
 		assert.Equal(t, info{State: scheduler.Running, Started: 10 * ms, Attempt: 1}, infoOf(f, task))
 	})
 }
+
+func TestInfoHasNoNextWhileTheHandlerHearsOfAFinalFailure(t *testing.T) {
+	allMakers.each(t, func(t *testing.T, f *Fixture, m maker) {
+		task, _ := m.launch(f, ms, Fail)
+		assert.ErrorIs(t, task.Wait(t.Context()), ErrBoom)
+	}, stopOnErrorByDefault, scheduler.WithErrorHandler(func(_ context.Context, failure scheduler.Failure) {
+		assert.Zero(t, failure.Task.Info().Next)
+	}))
+}

@@ -247,3 +247,16 @@ func TestFinishedTaskLetsGoOfItsTrigger(t *testing.T) {
 		runtime.KeepAlive(task)
 	})
 }
+
+func TestAllButAFewHandlesStoppedAmongThousandsAreCollected(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		var handles []weak.Pointer[scheduler.Task]
+		for i, task := range ScheduleMany(f, 4*thousands, time.Hour, Nop) {
+			if i%10 == 0 {
+				require.True(t, task.Stop())
+				handles = append(handles, weak.Make(task))
+			}
+		}
+		assert.Less(t, countAlive(handles...), len(handles)/10)
+	})
+}

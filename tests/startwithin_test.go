@@ -113,6 +113,7 @@ func TestStartWithinDropsATimeThatHadLongPassedWhenItWasScheduled(t *testing.T) 
 		assert.NoError(t, Must(f.ScheduleAt(f.Start.Add(-time.Minute), Nop)).Wait(t.Context()))
 		for _, at := range []time.Time{f.Start.Add(-oneDay), {}} {
 			assert.ErrorIs(t, Must(f.ScheduleAt(at, Nop)).Wait(t.Context()), scheduler.ErrLate)
+			assert.Equal(t, at, f.Failures.All()[len(f.Failures.All())-1].Scheduled)
 		}
 	}, scheduler.WithTaskDefaults(scheduler.StartWithin(time.Hour)))
 }
