@@ -50,3 +50,14 @@ func TestKeptEntryThatFellDueGoesOnlyWhenAResizedPoolHasRoom(t *testing.T) {
 		assert.Zero(t, f.Stats().Pending, "with room for another")
 	}, scheduler.WithPolicy(scheduler.Policy{KeepCanceled: true}))
 }
+
+// Two tasks take turns at one worker, so each turn comes after more than a period.
+func TestTaskThatDropsLateSlotsRunsForOneThatIsStillInTime(t *testing.T) {
+	testkit.Bubble(t, 1, func(t *testing.T, f *testkit.Fixture) {
+		testkit.Must(f.ScheduleAtFixedRate(0, time.Second, testkit.Sleeps(3*time.Second)))
+		fn, starts := f.Timed(testkit.Nop)
+		testkit.Must(f.ScheduleAtFixedRate(0, time.Second, fn, scheduler.StartWithin(4*time.Second)))
+		testkit.Advance(15 * time.Second)
+		assert.Equal(t, testkit.Millis(3000, 6000, 9000, 12000, 15000), starts.All())
+	})
+}

@@ -23,7 +23,10 @@ func (m *model) start(t *task) {
 	} else if dropped, fault = m.chooseSlot(t); !fault && t.periodic() && m.tooLate(t) {
 		m.countMissed(t, dropped)
 		dropped, fault = t.passOver(m.now - t.shift - t.startWithin)
-		passes = true
+		next := later(t.slot, t.period)
+		if passes = fault || t.kind < fixedRate || t.offGrid || next > min(m.now-t.shift, t.last); !passes {
+			t.slot = next // the oldest one that is still in time
+		}
 	}
 	if fault {
 		dropped.least = 0
