@@ -12,9 +12,9 @@ import (
 
 // The wheels' buckets are finestBucket wide, times a power of 1<<levelShift.
 const (
-	finestBucket = time.Duration(1) << 15
+	finestBucket = time.Duration(1) << 10
 	levelShift   = 5
-	wheelLevels  = 10
+	wheelLevels  = 11
 	wheelSlots   = 64
 )
 
@@ -22,7 +22,7 @@ func bucketWidth(level int) time.Duration { return finestBucket << (levelShift *
 
 // boundaryDelays are the distances at which the queue changes its ways.
 var boundaryDelays = func() []time.Duration {
-	delays := append(testkit.Millis(1, 2, 4, 8, 16, 250, 500), 33*time.Microsecond, time.Minute)
+	delays := append(testkit.Millis(1, 2, 3, 4, 8, 16, 70, 250, 500), 33*time.Microsecond, time.Minute)
 	for level := range wheelLevels {
 		for _, widths := range []time.Duration{1, 2, wheelSlots - 1, wheelSlots} {
 			if width := bucketWidth(level); width <= forever/widths {
@@ -80,7 +80,7 @@ func (r *rig) drawDelay() time.Duration {
 	case n < 80:
 		return oneOf(r, boundaryDelays...) + nudge
 	case n < 88: // the edge of a bucket
-		width := bucketWidth(r.dice.IntN(wheelLevels / 2))
+		width := bucketWidth(r.dice.IntN(wheelLevels/2 + 1))
 		return width*oneOf[time.Duration](r, 1, 2, 3, wheelSlots-1, wheelSlots, wheelSlots+1) - r.m.now%width + nudge
 	case n < 95:
 		return time.Duration(r.dice.Int64() >> r.dice.IntN(63))

@@ -142,8 +142,11 @@ func (a *arena) checkInfo(e *entrant) {
 	assert.LessOrEqual(a.t, info.Failures, info.Runs)
 	assert.LessOrEqual(a.t, int64(info.Runs), e.work.ended.Load())
 	assert.Equal(a.t, info.Runs > 0, !info.LastStarted.IsZero(), "LastStarted, in %+v", info)
-	assert.Equal(a.t, info.Runs > 0 && info.LastErr == nil, info.LastSuccess.Compare(info.LastStarted) >= 0 && !info.LastSuccess.IsZero(),
-		"LastSuccess, in %+v", info)
+	if info.LastErr == nil {
+		assert.True(a.t, info.LastSuccess.Equal(info.LastStarted.Add(info.LastDuration)), "LastSuccess, in %+v", info)
+	} else {
+		assert.False(a.t, info.LastSuccess.After(info.LastStarted), "LastSuccess, in %+v", info)
+	}
 	if finished && e.IsPeriodic() {
 		assert.Equal(a.t, e.work.runs, info.Runs)
 		assert.Equal(a.t, e.work.failures, info.Failures)
