@@ -46,8 +46,9 @@ const (
 	coarseLead = 250 * time.Millisecond
 
 	// Dense deadlines share a wake-up: each task taken since the last one
-	// puts off the next by gapPerTask, up to maxGap.
-	gapPerTask = 4 * time.Microsecond
+	// puts off the next by gapPerTask, up to maxGap. A wake-up costs over 10 µs of
+	// CPU, so without that 100,000 runs a second would keep a core busy.
+	gapPerTask = 50 * time.Microsecond
 	maxGap     = 400 * time.Microsecond
 )
 

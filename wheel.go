@@ -196,7 +196,7 @@ func (w *wheel) survey(horizon instant) (urgent *bucket) {
 		b := l.buckets[(from+bits.TrailingZeros64(bits.RotateLeft64(l.occupied, -from)))%wheelSlots]
 		opens := b.start - 1<<shift
 		w.visit = w.earliest(visit{opens, b.start})
-		if opens <= w.cursor && urgent == nil { // a finer one starts no later
+		if opens <= min(w.cursor, horizon) && urgent == nil { // a finer one starts no later
 			urgent = b
 		}
 	}
