@@ -88,7 +88,7 @@ func run(ctx context.Context, out io.Writer) error {
 	if _, err := s.Schedule(100*ms, work, scheduler.Name("last task")); err != nil {
 		return err
 	}
-	if err := s.Shutdown(ctx); err != nil {
+	if err := s.ShutdownWithin(5 * time.Second); err != nil {
 		return err
 	}
 	stats := s.Stats()

@@ -74,7 +74,6 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	defer s.Close()
 	st := &store{scheduler: s, sessions: map[string]session{}}
 	if st.expiry, err = scheduler.NewKeyed(s, st.expire, scheduler.FlushOnShutdown()); err != nil {
 		return err
@@ -98,10 +97,10 @@ func run() error {
 
 	<-ctx.Done()
 	fmt.Println("shutting down:", context.Cause(ctx))
-	grace, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	grace, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	// The server first, so that no request finds the scheduler shut down.
-	return errors.Join(server.Shutdown(grace), s.Shutdown(grace))
+	return errors.Join(server.Shutdown(grace), s.ShutdownWithin(15*time.Second))
 }
 
 // play stands in for the outside world.

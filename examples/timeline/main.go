@@ -72,7 +72,7 @@ func run(out io.Writer) error {
 	}
 
 	time.Sleep(columns*cell - cell/2)
-	if err := s.Shutdown(context.Background()); err != nil { // after it, the rows are safe to read
+	if err := s.ShutdownWithin(5 * time.Second); err != nil { // after it, the rows are safe to read
 		return err
 	}
 

@@ -16,6 +16,5 @@ func StartBackups(s *scheduler.Scheduler, backup scheduler.Func) (*scheduler.Tas
 	return s.ScheduleAtFixedRate(time.Hour, time.Hour, backup,
 		scheduler.Name("backup"),
 		scheduler.Timeout(10*time.Minute),
-		scheduler.Retry(func(attempt int, _ error) (time.Duration, bool) { return 5 * time.Minute, attempt < 2 }),
-		scheduler.ContinueOnError())
+		scheduler.Retry(func(attempt int, _ error) (time.Duration, bool) { return 5 * time.Minute, attempt < 2 }))
 }

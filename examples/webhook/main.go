@@ -78,7 +78,7 @@ func run() error {
 		<-delivery.Done() // only to keep the output in order
 		fmt.Printf("%s: %v\n", path, delivery.State())
 	}
-	return nil
+	return s.ShutdownWithin(5 * time.Second)
 }
 
 // receivers stands in for other people's servers.
