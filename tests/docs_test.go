@@ -22,26 +22,27 @@ const snippetScope = `package manual
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
-	"testing"
-	"testing/synctest"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/scheduler/scheduler"
 	"github.com/scheduler/scheduler/cron"
+	"github.com/scheduler/scheduler/statuspage"
 )
 
 var (
-	s            *scheduler.Scheduler
-	t            *testing.T
-	err          error
-	ctx, connCtx context.Context
-	request      *http.Request
-	fetchPrice   func(context.Context) (int, error)
-	save         func(context.Context, string) error
+	s      *scheduler.Scheduler
+	err    error
+	logger *slog.Logger
+	mux    *http.ServeMux
+	save   func(context.Context, string) error
 
-	giveUp, heartbeat, sendReport, deliver, audit, ping, backup scheduler.Func
+	giveUp, sendReport, deliver, ping, backup scheduler.Func
 )
 `
 
@@ -72,7 +73,11 @@ func vet(t *testing.T, source string) {
 func asFunction(t *testing.T, fragment string) string {
 	literal, err := parser.ParseExpr("func() {\n" + fragment + "}")
 	require.NoError(t, err, fragment)
-	for _, statement := range literal.(*ast.FuncLit).Body.List {
+	statements := literal.(*ast.FuncLit).Body.List
+	if _, ok := statements[len(statements)-1].(*ast.ReturnStmt); ok { // nothing may follow it
+		return "func _() error {\n" + fragment + "}\n"
+	}
+	for _, statement := range statements {
 		if assign, ok := statement.(*ast.AssignStmt); ok && assign.Tok == token.DEFINE {
 			for _, name := range assign.Lhs {
 				fragment += fmt.Sprintf("_ = %s\n", name)
@@ -83,8 +88,10 @@ func asFunction(t *testing.T, fragment string) string {
 }
 
 func TestEveryGoSnippetOfTheManualCompiles(t *testing.T) {
+	// The recipes import other modules, so the tests of examples/recipes run them.
+	manual := strings.Replace(readFiles(t, "README.md", "docs/*.md"), readFiles(t, "docs/recipes.md"), "", 1)
 	fragments := snippetScope
-	for _, match := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readFiles(t, "README.md", "docs/*.md"), -1) {
+	for _, match := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(manual, -1) {
 		if snippet := match[1]; strings.HasPrefix(snippet, "package ") {
 			vet(t, snippet)
 		} else {
