@@ -29,8 +29,28 @@ func (c *Cadence) choose(due instant, now clock.Reading, forced bool, ask Ask) (
 	default:
 		// The slots that follow this one may be too old as well.
 		more, err := c.seek(now.Now-c.shift-instant(within)-1, now, ask)
+		if err == nil && c.stepToPassed(now, ask) {
+			return Call, dropped + more + 1, nil // in the queue again, this slot would grow too old as well
+		}
 		return Pass, dropped + more + 1, err
 	}
+}
+
+// stepToPassed moves one slot on if that slot has passed too, jitter aside, and
+// reports whether it did. A trigger's fault is left for Advance to find.
+func (c *Cadence) stepToPassed(now clock.Reading, ask Ask) bool {
+	switch w := c.wall; {
+	case c.kind == FixedRate && c.slot.Add(c.period) <= now.Now-c.shift:
+		c.slot = c.slot.Add(c.period)
+		return true
+	case c.kind == Triggered && !w.offGrid:
+		next, _ := w.next(w.slot, ask)
+		if !next.IsZero() && now.Wall().Sub(next) >= time.Duration(c.shift) {
+			w.moveTo(next)
+			return true
+		}
+	}
+	return false
 }
 
 // lateness returns how long ago the current slot was, jitter aside.
