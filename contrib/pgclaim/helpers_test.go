@@ -95,11 +95,15 @@ func query[T any](db *database, sql string, args ...any) (value T) {
 	return value
 }
 
+func (db *database) try(st statement) error {
+	return db.pool.AcquireFunc(db.t.Context(), func(conn *pgxpool.Conn) error {
+		return table(defaultTable).run(db.t.Context(), conn.Conn(), st)
+	})
+}
+
 func (db *database) run(st statement) {
 	db.t.Helper()
-	require.NoError(db.t, db.pool.AcquireFunc(db.t.Context(), func(conn *pgxpool.Conn) error {
-		return table(defaultTable).run(db.t.Context(), conn.Conn(), st)
-	}))
+	require.NoError(db.t, db.try(st))
 }
 
 // row returns the row of "job".

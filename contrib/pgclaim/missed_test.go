@@ -245,6 +245,26 @@ func TestSlotThatAChangeOfTriggerLeavesBehindIsLogged(t *testing.T) {
 	})
 }
 
+func TestChangeThatOnlyMovesTheNextSlotIsSeen(t *testing.T) {
+	inBubble(t, func(t *testing.T, db *database) {
+		extra := bubbleStart.Add(20 * second) // which no sample meets
+		old := db.replica(longLease)
+		old.record(minutely)
+		sleepUntil(second)
+		old.shutdown()
+
+		sleepUntil(50 * second)
+		runs := db.replica(longLease).record(triggerFunc(func(after time.Time) time.Time {
+			if !after.Before(bubbleStart) && after.Before(extra) {
+				return extra
+			}
+			return minutely.Next(after)
+		}))
+		sleepUntil(61 * second)
+		assert.Equal(t, []slotRun{{minute, 0}}, drain(runs))
+	})
+}
+
 func TestOnlyTheNewTriggerIsFollowedWhileBothAreUp(t *testing.T) {
 	inBubble(t, func(t *testing.T, db *database) {
 		oldRuns := db.replica(longLease).record(scheduler.Every(20 * second))

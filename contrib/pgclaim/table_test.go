@@ -206,6 +206,42 @@ func TestTableOfAnotherKindIsLeftAlone(t *testing.T) {
 	assert.Equal(t, 1, query[int](db, `SELECT count(*) FROM pg_attribute WHERE attrelid = 'users'::regclass AND attnum > 0`))
 }
 
+func TestRacingBatchesWinEachRowOnce(t *testing.T) {
+	db := newDatabase(t)
+	db.pool = db.connect(poolOf(4), withParam("default_transaction_isolation", "serializable"))
+	db.createTable()
+	db.exec(`INSERT INTO scheduler_claims SELECT generate_series(1, 500), 0, ''`)
+	names := query[[]string](db, `SELECT array_agg(name) FROM scheduler_claims`)
+	for range 10 {
+		rows := map[string]row{}
+		db.run(readRows(names, false, rows))
+		won := make(chan string, 4*len(names))
+		var replicas sync.WaitGroup
+		for range 4 {
+			var steps []*step
+			for _, r := range rows { // in another order each time
+				steps = append(steps, &step{action: actClaim, row: r})
+			}
+			replicas.Go(func() {
+				applied := make([]bool, len(steps))
+				assert.NoError(t, db.try(saveRows(config{lease: longLease}, steps, applied)))
+				for i, s := range steps {
+					if applied[i] {
+						won <- s.row.name
+					}
+				}
+			})
+		}
+		replicas.Wait()
+		wins := map[string]bool{}
+		require.Len(t, won, len(names))
+		for range names {
+			wins[<-won] = true
+		}
+		require.Len(t, wins, len(names))
+	}
+}
+
 func TestWritesAreFenced(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)
