@@ -63,12 +63,19 @@ func TestLeaseIsKeptWhenOpenConnectionsGoSilent(t *testing.T) {
 			db.abandon(past, 0)
 			r := db.replica(lease)
 			r.usePool(db, poolOf(8), func(config *pgxpool.Config) {
-				config.MinConns = 8
 				config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return pings }
 			})
+			var conns []*pgxpool.Conn
+			for range 8 {
+				conn, err := r.Pool.Acquire(t.Context())
+				require.NoError(t, err)
+				conns = append(conns, conn)
+			}
+			for _, conn := range conns {
+				conn.Release()
+			}
 			_, calls := r.schedule(rarely)
 			run := receive(t, calls)
-			eventually(t, func() bool { return r.Pool.Stat().IdleConns() == 8 })
 			r.silenced.Store(r.dials.Load())
 
 			db.outlastLease()
@@ -230,7 +237,16 @@ func TestRunThatEndsDuringAnOutageIsRecordedAndNotRepeated(t *testing.T) {
 					RETURN NULL;
 				END $$;
 				CREATE TRIGGER refuse BEFORE UPDATE ON scheduler_claims EXECUTE FUNCTION refuse()`)
-			return func() <-chan call { db.exec(`DROP TRIGGER refuse ON scheduler_claims`); return calls }
+			return func() <-chan call {
+				// The outage ends shortly before the rival's next try to take the slot over.
+				for len(rival.failures) > 0 {
+					assert.ErrorContains(db.t, <-rival.failures, "the disk is full")
+				}
+				assert.ErrorContains(db.t, receive(db.t, rival.failures), "the disk is full")
+				time.Sleep(5 * second)
+				db.exec(`DROP TRIGGER refuse ON scheduler_claims`)
+				return calls
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
