@@ -35,7 +35,7 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 // look asks ctx one random question, and checks that the answer fits the others.
-func (s *sighting) look(t *testing.T, ctx context.Context) {
+func (s *sighting) look(ctx context.Context, t *testing.T) {
 	switch rand.N(5) {
 	case 0:
 		if s.done = ctx.Done(); isClosed(s.done) {
@@ -57,7 +57,7 @@ func (s *sighting) look(t *testing.T, ctx context.Context) {
 }
 
 // check compares s with a context whose task is done.
-func (s *sighting) check(t *testing.T, ctx context.Context, task *scheduler.Task) {
+func (s *sighting) check(ctx context.Context, t *testing.T, task *scheduler.Task) {
 	if s.done != nil {
 		assert.Equal(t, s.done, ctx.Done(), "Done gave two channels")
 	}
@@ -93,7 +93,7 @@ func TestContextAgreesWithItselfAsItsRunEnds(t *testing.T) {
 			together(watchers, func(i int) {
 				for range rand.N(3) {
 					dawdle(step / 8)
-					sightings[i].look(t, ctx)
+					sightings[i].look(ctx, t)
 				}
 				if cancels && i == 0 {
 					assert.False(t, task.Cancel(), "the run has begun")
@@ -103,7 +103,7 @@ func TestContextAgreesWithItselfAsItsRunEnds(t *testing.T) {
 			assert.Equal(t, context.Canceled, ctx.Err())
 			assert.True(t, isClosed(ctx.Done()), "the context outlives its task")
 			for i := range sightings {
-				sightings[i].check(t, ctx, task)
+				sightings[i].check(ctx, t, task)
 			}
 		}
 	})
