@@ -2,26 +2,33 @@ package scheduler
 
 import (
 	"context"
+	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/scheduler/scheduler/internal/cadence"
 )
 
 // A config is what is settled about a task when it is made: its shard, its kind
 // and its options. It never changes once the task is shared, so reading it needs
-// no lock. Tasks without options of their own share one. It fills 64 bytes, which
-// keeps a timeout with a name and the common options smaller than a time.Timer.
+// no lock. Tasks with the same options mostly share one.
 type config struct {
 	shard   *shard
 	rare    *rareConfig // shared until an option changes it
 	name    string
-	values  context.Context
+	values  context.Context // read it through Task.values
 	timeout time.Duration
+	traits
+}
 
+// traits are the small fields of a config.
+type traits struct {
 	kind       kind
 	onError    errorAction
 	onShutdown shutdownAction
-	ownsRare   bool
+	ownsRare   bool // an option has changed rare
+	ownsValues bool // an option has changed values
+	valued     bool // the task is a valuedTask
 }
 
 // A rareConfig holds the options that few short-lived tasks have.
@@ -71,7 +78,7 @@ func (c *config) editRare() *rareConfig {
 // derive makes c a copy of from, for tasks of kind k, and applies opts to it.
 func (c *config) derive(from *config, k kind, opts []TaskOption) error {
 	*c = *from
-	c.kind, c.ownsRare = k, false
+	c.kind, c.ownsRare, c.ownsValues = k, false, false
 	for i, opt := range opts {
 		if opt == nil {
 			return invalid("task option %d is nil", i)
@@ -93,11 +100,59 @@ func (s *Scheduler) setUp(sh *shard) {
 	}
 }
 
-// configure gives t the defaults and opts, in sh.
-func (t *Task) configure(sh *shard, k kind, opts []TaskOption) error {
-	if t.config = &sh.plain[k]; len(opts) == 0 {
-		return nil
+// drafts are configs to apply options to, which would otherwise escape to the heap.
+var drafts = sync.Pool{New: func() any { return new(config) }}
+
+// configFor returns the config of a task of kind k in sh, with the defaults and
+// opts. If values is not nil, it gets any Values among opts, and the task must
+// then be a valuedTask.
+func (sh *shard) configFor(k kind, opts []TaskOption, values *context.Context) (c *config, err error) {
+	if len(opts) == 0 {
+		return &sh.plain[k], nil
 	}
-	t.config = new(config)
-	return t.config.derive(&sh.plain[k], k, opts)
+	draft := drafts.Get().(*config)
+	if err = draft.derive(&sh.plain[k], k, opts); err == nil {
+		if draft.ownsValues && values != nil {
+			*values, draft.values, draft.ownsValues, draft.valued = draft.values, nil, false, true
+		}
+		c = draft.intern()
+	}
+	*draft = config{}
+	drafts.Put(draft)
+	return c, err
+}
+
+// intern returns a lasting copy of c, which derives from one of its shard's
+// plain configs. Calls from one place in a program mostly have the same options,
+// so the copy is shared if the shard has seen its like lately.
+func (c *config) intern() *config {
+	if c.ownsRare || c.ownsValues {
+		return new(*c)
+	}
+	n := uint(len(c.name)) + uint(c.timeout)>>20 + uint(c.kind)
+	if c.name != "" {
+		n += uint(c.name[len(c.name)-1])
+	}
+	slot := &c.shard.recent[n%uint(len(c.shard.recent))]
+	if old := slot.Load(); old != nil && old.name == c.name && old.timeout == c.timeout && old.traits == c.traits {
+		return old
+	}
+	fresh := new(*c)
+	slot.Store(fresh)
+	return fresh
+}
+
+// A valuedTask is a one-shot with Values of its own, as a request's timeout is.
+// Keeping them behind the task lets it share its config.
+type valuedTask struct {
+	Task
+	values context.Context
+}
+
+// values returns what the Values option gave t, or nil.
+func (t *Task) values() context.Context {
+	if t.config.valued {
+		return (*valuedTask)(unsafe.Pointer(t)).values
+	}
+	return t.config.values
 }

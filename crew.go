@@ -179,8 +179,7 @@ func (q *delayQueue) wait(w *waiter, now instant) instant {
 	}
 	q.unlock()
 	<-w.wake
-	q.lock()
-	now = q.clock.Now()
+	now = q.lockAt(&q.home, q.clock.Now())
 	q.arrive(w, now)
 	return now
 }

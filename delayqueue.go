@@ -124,7 +124,7 @@ func (q *delayQueue) lockAt(sh *shard, now instant) instant {
 	if sh.mu.TryLock() {
 		return now
 	}
-	sh.mu.Lock()
+	sh.contend()
 	return q.clock.Now()
 }
 

@@ -91,8 +91,7 @@ func (f *Feed) Run(slot Slot, fn Func, opts ...TaskOption) (*Task, error) {
 	c.kind, rare.Rules, rare.owner = oneShot, cadence.Rules{}, owner
 
 	now := f.s.queue.clock.Read()
-	t := newTimedTask(cadence.Given(slot.Time, slot.Missed, now), oneShot, fn)
-	t.config = c
+	t := newTimedTask(c, cadence.Given(slot.Time, slot.Missed, now), fn)
 	if _, err := t.schedule(fn, now.Now, now.Now); err != nil {
 		return nil, err
 	}
@@ -130,8 +129,7 @@ func (f *Feed) Miss(n int) {
 // Report tells the error handler of err, on the calling goroutine, as the final
 // failure of a task with the given name. It works during and after a shutdown.
 func (f *Feed) Report(name string, err error) {
-	t := new(Task)
-	_ = t.configure(&f.s.queue.home, oneShot, []TaskOption{Name(name), Timeout(0), CancelWith(context.Background())}) // all are valid
+	t := &Task{config: &config{shard: &f.s.queue.home, rare: &noRare, name: name, values: f.s.defaults.values}}
 	sh := t.lock()
 	t.finish(failed, err)
 	sh.unlock()

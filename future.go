@@ -19,10 +19,11 @@ func Call[T any](s *Scheduler, delay time.Duration, fn func(context.Context) (T,
 	if fn == nil {
 		return nil, errNilFunc
 	}
-	f := newFuture(fn)
-	if err := f.configure(s.queue.shardFor(delay), future, opts); err != nil {
+	c, err := s.queue.shardFor(delay).configFor(future, opts, nil)
+	if err != nil {
 		return nil, err
 	}
+	f := newFuture(c, fn)
 	if err := f.call(delay, fn); err != nil {
 		return nil, err
 	}
@@ -30,18 +31,18 @@ func Call[T any](s *Scheduler, delay time.Duration, fn func(context.Context) (T,
 }
 
 // newFuture allocates a future in one piece with its task.
-func newFuture[T any](fn func(context.Context) (T, error)) *Future[T] {
+func newFuture[T any](c *config, fn func(context.Context) (T, error)) *Future[T] {
 	all := new(struct {
 		future Future[T]
 		task   Task
 		more   more
 	})
-	all.future.Task, all.more.origin = &all.task, entryOf(fn)
+	all.future.Task, all.task.config, all.more.origin = &all.task, c, entryOf(fn)
 	all.task.more.Store(&all.more)
 	return &all.future
 }
 
-// call schedules the task of f, which has its config.
+// call schedules the task of f.
 func (f *Future[T]) call(delay time.Duration, fn func(context.Context) (T, error)) error {
 	now := f.scheduler().queue.clock.Now()
 	_, err := f.schedule(func(ctx context.Context) (err error) {

@@ -100,8 +100,7 @@ func invoke[T any](ctx context.Context, s *Scheduler, first bool, fns []func(con
 		if ctx.Err() != nil {
 			delay = time.Duration(never) // only to be canceled
 		}
-		f := newFuture(fn)
-		f.config = &inv.config
+		f := newFuture(&inv.config, fn)
 		if err := f.call(delay, fn); err != nil {
 			return nil, nil, err
 		}

@@ -126,7 +126,7 @@ func Values(ctx context.Context) TaskOption {
 		if ctx == nil {
 			return invalid("Values: ctx is nil")
 		}
-		c.values = valuesOf(ctx)
+		c.values, c.ownsValues = valuesOf(ctx), true
 		return nil
 	}
 }

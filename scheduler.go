@@ -102,18 +102,16 @@ func (s *Scheduler) Submit(fn Func, opts ...TaskOption) (*Task, error) {
 // accepts the task or returns nil and an error that matches [ErrInvalid],
 // [ErrShutdown] or [ErrFull].
 func (s *Scheduler) Schedule(delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
+	var values context.Context
+	c, err := s.queue.shardFor(delay).configFor(oneShot, opts, &values)
+	if err != nil {
+		return nil, err
+	}
 	var t *Task
-	if plain := &s.queue.shardFor(delay).plain[oneShot]; len(opts) == 0 {
-		t = &Task{config: plain}
+	if c.valued {
+		t = &(&valuedTask{Task{config: c}, values}).Task
 	} else {
-		both := new(struct {
-			task   Task
-			config config
-		})
-		if err := both.config.derive(plain, oneShot, opts); err != nil {
-			return nil, err
-		}
-		t, both.task.config = &both.task, &both.config
+		t = &Task{config: c}
 	}
 	now := s.queue.clock.Now()
 	return t.schedule(fn, now.Add(delay), now)
@@ -176,25 +174,25 @@ func (t *Task) change(edit func(c *cadence.Cadence, due, now instant) instant) e
 
 // scheduleBy schedules a task whose times come from c.
 func (s *Scheduler) scheduleBy(c cadence.Cadence, k kind, now instant, fn Func, opts []TaskOption) (*Task, error) {
-	t := newTimedTask(c, k, fn)
-	if err := t.configure(s.queue.shardFor(time.Duration(c.Slot()-now)), k, opts); err != nil {
+	config, err := s.queue.shardFor(time.Duration(c.Slot()-now)).configFor(k, opts, nil)
+	if err != nil {
 		return nil, err
 	}
-	return t.schedule(fn, c.Slot(), now)
+	return newTimedTask(config, c, fn).schedule(fn, c.Slot(), now)
 }
 
 // newTimedTask allocates a task in one piece with its cadence and the rest, so
 // that a run finds them close together in memory.
-func newTimedTask(c cadence.Cadence, k kind, fn Func) *Task {
+func newTimedTask(config *config, c cadence.Cadence, fn Func) *Task {
 	all := &struct {
 		task    Task
 		more    more
 		cadence cadence.Cadence
 		history history
-	}{cadence: c}
+	}{task: Task{config: config}, cadence: c}
 	all.more.cadence, all.more.origin = &all.cadence, entryOf(fn)
 	all.task.more.Store(&all.more)
-	if k.periodic() {
+	if config.kind.periodic() {
 		all.more.history = &all.history
 	}
 	return &all.task
@@ -228,7 +226,7 @@ func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
 	}
 	sh, s := t.shard(), t.scheduler()
 	if !sh.mu.TryLock() {
-		sh.mu.Lock()
+		sh.contend()
 		if sh.lastCall > now && slot-now > instant(imminent) { // another scheduling call got ahead of this one
 			if sh == &s.queue.home {
 				sh.later(s.spread)

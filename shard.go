@@ -13,10 +13,11 @@ import (
 // those that are far off. delayqueue.go tells how shards and the queue fit together.
 type shard struct {
 	// Fixed when the shard is made, and on cache lines of their own.
-	s     *Scheduler
-	index int           // in its shardSet
-	plain [kinds]config // for tasks that have no options of their own
-	_     [48]byte
+	s      *Scheduler
+	index  int                       // in its shardSet
+	plain  [kinds]config             // for tasks that have no options of their own
+	recent [8]atomic.Pointer[config] // see config.intern
+	_      [48]byte
 
 	// A timeout that comes and goes writes only the next two cache lines.
 	mu         sync.Mutex
@@ -35,6 +36,27 @@ type errands struct {
 	ring  doorbell
 	calls []func()
 }
+
+// contend takes the lock after a try has failed. The lock is held so briefly that
+// parking would cost far more than waiting, above all in a busy process, where
+// sync.Mutex parks at once. Each pause lets the holder do several calls in a row,
+// while it has the shard in its cache.
+func (sh *shard) contend() {
+	for range contendTries {
+		for i := range contendPause {
+			runtime.KeepAlive(i)
+		}
+		if sh.mu.TryLock() {
+			return
+		}
+	}
+	sh.mu.Lock()
+}
+
+const (
+	contendTries = 16
+	contendPause = 4000 // turns of an empty loop: about a microsecond
+)
 
 // unlock releases the lock, and then does what had to wait for that.
 func (sh *shard) unlock() {

@@ -20,7 +20,7 @@ const soleRunOver = 1 << 63
 // runsOnce reports whether t, which is about to start, can be its own context.
 func (t *Task) runsOnce() bool {
 	rare := t.config.rare
-	_, inChain := t.config.values.(*lineage) // its context must be able to let go of it
+	_, inChain := t.values().(*lineage) // its context must be able to let go of it
 	return t.config.timeout == 0 && t.cadence() == nil && !inChain &&
 		(rare == &noRare || rare.retry == nil && rare.cancelWith == nil && rare.StartWithin == 0)
 }

@@ -5,7 +5,7 @@ import "context"
 // Value returns what the context given to [Values] holds for key, or nil. It
 // stays readable after the task ends.
 func (t *Task) Value(key any) any {
-	if values := t.config.values; values != nil {
+	if values := t.values(); values != nil {
 		return values.Value(key)
 	}
 	return nil
@@ -35,7 +35,7 @@ type ancestor struct {
 // ever called on the result.
 func valuesOf(ctx context.Context) context.Context {
 	if c, ok := ctx.(*soleRun); ok { // nothing was added
-		return c.config.values
+		return (*Task)(c).values()
 	}
 	r := runOf(ctx)
 	if r == nil {
@@ -44,11 +44,11 @@ func valuesOf(ctx context.Context) context.Context {
 	parent := r.task.Load()
 	switch {
 	case parent != nil && ctx == context.Context(r): // nothing was added
-		return parent.config.values
-	case parent == nil || parent.config.values == nil:
+		return parent.values()
+	case parent == nil || parent.values() == nil:
 		return ctx
 	}
-	l := &lineage{Context: parent.config.values}
+	l := &lineage{Context: parent.values()}
 	if older, ok := l.Context.(*lineage); ok {
 		l.Context = older.Context
 		copy(l.ancestors[1:], older.ancestors[:])

@@ -340,7 +340,7 @@ func heartbeatTicker(t *trial) {
 			beats.Add(1)
 		}
 	}()
-	t.countBeats(runtimeTimers(), &beats)
+	t.countBeats(oursOn(t.scheduler(workers)), &beats)
 }
 
 // countBeats counts from when the first goroutine is busy until the first has finished.
