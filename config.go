@@ -100,41 +100,79 @@ func (s *Scheduler) setUp(sh *shard) {
 	}
 }
 
-// drafts are configs to apply options to, which would otherwise escape to the heap.
+// drafts are configs to apply options to. They are pooled, since a config that
+// an option is given escapes to the heap.
 var drafts = sync.Pool{New: func() any { return new(config) }}
 
-// configFor returns the config of a task of kind k in sh, with the defaults and
-// opts. If values is not nil, it gets any Values among opts, and the task must
-// then be a valuedTask.
-func (sh *shard) configFor(k kind, opts []TaskOption, values *context.Context) (c *config, err error) {
+// newDraft applies opts to the plain config of sh for kind k.
+func newDraft(sh *shard, k kind, opts []TaskOption) (*config, error) {
+	d := drafts.Get().(*config)
+	return d, d.derive(&sh.plain[k], k, opts)
+}
+
+// discard gives a draft back to the pool.
+func (c *config) discard() {
+	*c = config{}
+	drafts.Put(c)
+}
+
+// configFor returns the config of a task of kind k in sh, with the defaults and opts.
+func (sh *shard) configFor(k kind, opts []TaskOption) (*config, error) {
 	if len(opts) == 0 {
 		return &sh.plain[k], nil
 	}
-	draft := drafts.Get().(*config)
-	if err = draft.derive(&sh.plain[k], k, opts); err == nil {
-		if draft.ownsValues && values != nil {
-			*values, draft.values, draft.ownsValues, draft.valued = draft.values, nil, false, true
-		}
-		c = draft.intern()
+	d, err := newDraft(sh, k, opts)
+	if err != nil {
+		return nil, err
 	}
-	*draft = config{}
-	drafts.Put(draft)
-	return c, err
+	defer d.discard()
+	if d.ownsValues || !d.canShare() {
+		return new(*d), nil
+	}
+	return d.share(), nil
 }
 
-// intern returns a lasting copy of c, which derives from one of its shard's
-// plain configs. Calls from one place in a program mostly have the same options,
-// so the copy is shared if the shard has seen its like lately.
-func (c *config) intern() *config {
-	if c.ownsRare || c.ownsValues {
-		return new(*c)
+// newOneShot returns a task in sh with the defaults and opts. It is as small as
+// its options allow.
+func (sh *shard) newOneShot(opts []TaskOption) (t *Task, err error) {
+	d, err := newDraft(sh, oneShot, opts)
+	switch {
+	case err != nil:
+		return nil, err
+	case !d.canShare():
+		both := &struct {
+			task   Task
+			config config
+		}{config: *d}
+		t, both.task.config = &both.task, &both.config
+	case d.ownsValues:
+		valued := &valuedTask{values: d.values}
+		d.values, d.ownsValues, d.valued = nil, false, true
+		t, valued.config = &valued.Task, d.share()
+	default:
+		t = &Task{config: d.share()}
 	}
-	n := uint(len(c.name)) + uint(c.timeout)>>20 + uint(c.kind)
+	d.discard()
+	return t, nil
+}
+
+// canShare reports whether c's rare options can be compared, and kept beyond
+// the life of its task.
+func (c *config) canShare() bool {
+	return !c.ownsRare || c.rare.retry == nil && c.rare.cancelWith == nil
+}
+
+// share returns a lasting copy of c. Calls from one place in a program mostly
+// have the same options, so it is the same copy if c's shard has seen its like lately.
+func (c *config) share() *config {
+	n := uint(len(c.name)) + uint(c.timeout>>20) + uint(c.kind)
 	if c.name != "" {
 		n += uint(c.name[len(c.name)-1])
 	}
 	slot := &c.shard.recent[n%uint(len(c.shard.recent))]
-	if old := slot.Load(); old != nil && old.name == c.name && old.timeout == c.timeout && old.traits == c.traits {
+	old := slot.Load()
+	if old != nil && old.name == c.name && old.timeout == c.timeout && old.traits == c.traits &&
+		(!c.ownsRare || old.rare.Rules == c.rare.Rules) {
 		return old
 	}
 	fresh := new(*c)

@@ -32,17 +32,24 @@ var (
 )
 
 var (
-	errCanceledByShutdown = canceledBy(ErrShutdown)
-	errNilFunc            = invalid("fn is nil")
-	errNilContext         = invalid("ctx is nil")
-	errNilScheduler       = invalid("the scheduler is nil")
-	errGoexit             = errors.New("runtime.Goexit was called")
+	errCanceledByShutdown error = abandonedError{}
+
+	errNilFunc      = invalid("fn is nil")
+	errNilContext   = invalid("ctx is nil")
+	errNilScheduler = invalid("the scheduler is nil")
+	errGoexit       = errors.New("runtime.Goexit was called")
 )
 
 type canceledError struct{}
 
 func (canceledError) Error() string { return "scheduler: task canceled" }
 func (canceledError) Unwrap() error { return context.Canceled }
+
+// abandonedError is canceledBy(ErrShutdown), as a type that is quick to recognize.
+type abandonedError struct{}
+
+func (abandonedError) Error() string   { return canceledBy(ErrShutdown).Error() }
+func (abandonedError) Unwrap() []error { return []error{ErrCanceled, ErrShutdown} }
 
 // canceledBy returns an error that matches both ErrCanceled and cause.
 func canceledBy(cause error) error {

@@ -19,7 +19,7 @@ func Call[T any](s *Scheduler, delay time.Duration, fn func(context.Context) (T,
 	if fn == nil {
 		return nil, errNilFunc
 	}
-	c, err := s.queue.shardFor(delay).configFor(future, opts, nil)
+	c, err := s.queue.shardFor(delay).configFor(future, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,7 @@ func (s *Scheduler) Stats() Stats {
 // task that begins or ends during the call may or may not be listed.
 func (s *Scheduler) Tasks() []*Task {
 	w := walk{s: s}
-	tasks := distinct(w.gather())
+	tasks := distinct(w.gather()) // a task may move between two visits, so sorting would not find its twin
 	list := make(listing, 0, len(tasks))
 	w.visit(tasks, func(t *Task) {
 		if !t.state.final() {
@@ -97,7 +97,7 @@ func (s *Scheduler) PeriodicTasks() []*Task {
 	for _, t := range tasks {
 		list.addByAge(t)
 	}
-	return distinct(list.sorted())
+	return list.sorted()
 }
 
 // TaskInfo is a snapshot of a task.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/scheduler/scheduler/internal/cadence"
 	"github.com/scheduler/scheduler/internal/probe"
 )
 
@@ -21,7 +22,7 @@ func init() {
 	probe.Check = func(s any) error { return s.(*Scheduler).check() }
 	probe.SetDice = func(scheduler any, draw func(time.Duration) time.Duration) {
 		s := scheduler.(*Scheduler)
-		s.defaults.editRare().Draw = draw
+		s.defaults.editRare().Dice = new(cadence.Dice(draw))
 		s.setUp(&s.queue.home)
 	}
 }
@@ -94,7 +95,7 @@ func (t *Task) checkAt(p place, i int, earliest instant) error {
 		return fmt.Errorf("the task at index %d of place %d is due at %d, before %d", i, p, t.due.get(), earliest)
 	case t.state != waiting || t.is(paused) != (p == inPaused):
 		return fmt.Errorf("the task at index %d of place %d has state %d and flags %b", i, p, t.state, t.flags)
-	case !t.due.isSealed() && (!p.queued() || t.cadence() != nil):
+	case !t.due.isSealed() && !t.isSimple():
 		return fmt.Errorf("the task at index %d of place %d is not sealed", i, p)
 	}
 	return nil

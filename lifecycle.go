@@ -129,14 +129,16 @@ func (t *Task) wait(due, now instant) bool {
 			return false
 		case flushedNow:
 			t.flags |= flushed
-			if c != nil || due > now {
-				due = t.needCadence().Hasten(due, now)
+			if c != nil {
+				due = c.Hasten(due, now)
+			} else if due > now {
+				t.leaveSlot()
+				due = now
 			}
 		}
 	}
 	t.state = waiting
-	// A time may be raised without the lock only if nothing else depends on it.
-	t.due.set(due, c != nil || terms.phase != accepting || t.is(paused|blocked))
+	t.due.set(due, terms.phase != accepting || !t.isSimple())
 	switch {
 	case t.is(paused):
 		t.place, t.index = inPaused, sh.paused.add(t, &sh.wheel.spare)
@@ -148,6 +150,21 @@ func (t *Task) wait(due, now instant) bool {
 		s.queue.offer(t, due, now)
 	}
 	return true
+}
+
+// isSimple reports whether nothing depends on t's due time, so that the time may
+// be raised without the lock.
+func (t *Task) isSimple() bool {
+	m := t.more.Load()
+	return !t.is(paused|blocked) && (m == nil || m.cadence == nil && m.slot == 0)
+}
+
+// leaveSlot is called before the due time of a task without a cadence is moved
+// off the slot that its run stands for.
+func (t *Task) leaveSlot() {
+	if m := t.needMore(); m.slot == 0 {
+		m.slot = t.due.get()
+	}
 }
 
 // withdraw takes a task that is not running out of its container, if it has
@@ -180,7 +197,7 @@ func (t *Task) move(due, now instant) bool {
 		t.due.set(due, true)
 		return true
 	case (h == nil || h.seq == t.seq) && !s.IsShutdown() && s.queue.canStay(t, due):
-		t.due.set(due, t.cadence() != nil)
+		t.due.set(due, !t.isSimple())
 		return true
 	}
 	if t.withdraw(); h != nil {
@@ -205,10 +222,7 @@ func (t *Task) reset(due, now instant) bool {
 	if !t.hasFuture() || terms.pins(t, due, now) {
 		return false
 	}
-	if c := t.cadence(); c != nil {
-		c.Reset(due)
-	}
-	if t.state == running {
+	if t.setSlot(due); t.state == running {
 		return terms.phase == accepting || terms.fate(t, due, now) != dropped
 	}
 	return t.move(due, now)
@@ -217,17 +231,30 @@ func (t *Task) reset(due, now instant) bool {
 // aim gives a one-shot that has yet to run a new slot. Unlike reset it applies
 // the jitter, though not beyond latest.
 func (t *Task) aim(slot, latest, now instant) bool {
-	if c := t.cadence(); c != nil {
-		c.Reset(slot)
-		slot = c.Hasten(c.Aim(min(now, slot)), latest)
+	if t.setSlot(slot); t.cadence() != nil {
+		slot = t.cadence().Hasten(t.cadence().Aim(min(now, slot)), latest)
 	}
 	return t.move(slot, now)
 }
 
+// setSlot makes the next run stand for slot, at which the caller makes it due.
+func (t *Task) setSlot(slot instant) {
+	switch m := t.more.Load(); {
+	case m == nil:
+	case m.cadence != nil:
+		m.cadence.Reset(slot)
+	default:
+		m.slot = 0
+	}
+}
+
 // slot returns when a task that has yet to run would be due without jitter.
 func (t *Task) slot() instant {
-	if c := t.cadence(); c != nil {
-		return c.Slot()
+	switch m := t.more.Load(); {
+	case m != nil && m.cadence != nil:
+		return m.cadence.Slot()
+	case m != nil && m.slot != 0:
+		return m.slot
 	}
 	return t.due.get()
 }
@@ -235,15 +262,15 @@ func (t *Task) slot() instant {
 // hold keeps t out of the queue, for the reason that f is, until release.
 func (t *Task) hold(f flags) {
 	if t.flags |= f; t.state == waiting {
-		t.requeue(t.due.seal(), t.scheduler().queue.clock.Now())
+		t.requeue(t.due.seal(), 0) // out of the queue, the time does not matter
 	}
 }
 
 // release undoes hold for a task that is not running, and makes it due at due.
 func (t *Task) release(f flags, due, now instant) {
 	t.flags &^= f
-	if due != t.due.get() {
-		t.needCadence() // to remember its slot
+	if due != t.due.get() && t.cadence() == nil {
+		t.leaveSlot()
 	}
 	t.requeue(due, now)
 }
@@ -410,14 +437,13 @@ func (l *ledger) count(h *history, w *worker, now instant) {
 
 // finish ends a task that no container or worker holds.
 func (t *Task) finish(state taskState, err error) {
-	sh, s, admitted := t.shard(), t.scheduler(), t.state != fresh
+	sh, admitted := t.shard(), t.state != fresh
 	if state == canceled {
-		//nolint:errorlint // these two exact values need no storage
-		switch err {
-		case errCanceledByShutdown:
-			state, err = abandoned, nil
-		case ErrCanceled:
+		switch err.(type) { //nolint:errorlint // the state implies these two, so they need no storage
+		case canceledError:
 			err = nil
+		case abandonedError:
+			state, err = abandoned, nil
 		}
 	}
 	t.state, t.fn = state, nil
@@ -429,7 +455,7 @@ func (t *Task) finish(state taskState, err error) {
 			owner.ended(t)
 		}
 		if t.is(charged) {
-			s.quota.Give(&sh.purse)
+			sh.s.quota.Give(&sh.purse)
 		}
 		if sh.unfinished--; state >= canceled {
 			sh.canceled++
@@ -440,7 +466,7 @@ func (t *Task) finish(state taskState, err error) {
 	}
 	if sh.awaited && sh.unfinished == 0 {
 		sh.awaited = false
-		sh.later(s.letGo)
+		sh.later(sh.s.letGo)
 	}
 }
 

@@ -189,10 +189,7 @@ func MaxRuns(n int) TaskOption {
 // [Task.Reset] nor retries. 0 switches it off.
 func Jitter(limit time.Duration) TaskOption {
 	return func(c *config) error {
-		rare := c.editRare()
-		if rare.Jitter = limit; rare.Draw == nil {
-			rare.Draw = rand.N[time.Duration]
-		}
+		c.editRare().Jitter = limit
 		return checkNotNegative("Jitter", limit)
 	}
 }

@@ -102,16 +102,12 @@ func (s *Scheduler) Submit(fn Func, opts ...TaskOption) (*Task, error) {
 // accepts the task or returns nil and an error that matches [ErrInvalid],
 // [ErrShutdown] or [ErrFull].
 func (s *Scheduler) Schedule(delay time.Duration, fn Func, opts ...TaskOption) (*Task, error) {
-	var values context.Context
-	c, err := s.queue.shardFor(delay).configFor(oneShot, opts, &values)
-	if err != nil {
-		return nil, err
-	}
 	var t *Task
-	if c.valued {
-		t = &(&valuedTask{Task{config: c}, values}).Task
-	} else {
-		t = &Task{config: c}
+	var err error
+	if sh := s.queue.shardFor(delay); len(opts) == 0 {
+		t = &Task{config: &sh.plain[oneShot]}
+	} else if t, err = sh.newOneShot(opts); err != nil {
+		return nil, err
 	}
 	now := s.queue.clock.Now()
 	return t.schedule(fn, now.Add(delay), now)
@@ -174,7 +170,7 @@ func (t *Task) change(edit func(c *cadence.Cadence, due, now instant) instant) e
 
 // scheduleBy schedules a task whose times come from c.
 func (s *Scheduler) scheduleBy(c cadence.Cadence, k kind, now instant, fn Func, opts []TaskOption) (*Task, error) {
-	config, err := s.queue.shardFor(time.Duration(c.Slot()-now)).configFor(k, opts, nil)
+	config, err := s.queue.shardFor(time.Duration(c.Slot()-now)).configFor(k, opts)
 	if err != nil {
 		return nil, err
 	}

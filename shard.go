@@ -16,7 +16,7 @@ type shard struct {
 	s      *Scheduler
 	index  int                       // in its shardSet
 	plain  [kinds]config             // for tasks that have no options of their own
-	recent [8]atomic.Pointer[config] // see config.intern
+	recent [8]atomic.Pointer[config] // see config.share
 	_      [48]byte
 
 	// A timeout that comes and goes writes only the next two cache lines.

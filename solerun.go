@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/scheduler/scheduler/internal/cadence"
 )
 
 // A soleRun is a task in the role of its own run's context. A one-shot that can
@@ -47,6 +49,7 @@ func (c *soleRun) run() *run {
 	if r == nil {
 		r = &run{due: c.due.get(), started: instant(atomic.LoadUint64(&c.seq) &^ soleRunOver)}
 		r.task.Store((*Task)(c))
+		r.standFor(cadence.Attempt{Lead: r.due - (*Task)(c).slot()})
 		if m := (*Task)(c).needMore(); !m.run.CompareAndSwap(nil, r) {
 			r = m.run.Load()
 		}

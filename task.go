@@ -27,8 +27,9 @@ type Task struct {
 
 // more is the state that a plain timeout does without.
 type more struct {
-	cadence *cadence.Cadence // if it repeats, is retried, or is due off its slot
+	cadence *cadence.Cadence // if it repeats, is retried, or has timing options
 	history *history         // if it is periodic
+	slot    instant          // of a one-shot without a cadence, if it is due at another time
 	done    chan struct{}
 	err     error               // the outcome, unless the state implies it
 	member  *member             // of the group that its CancelWith context cancels
@@ -119,14 +120,15 @@ func (t *Task) cadence() *cadence.Cadence {
 	return nil
 }
 
-// needCadence returns t's cadence. A one-shot that has none is due on its slot.
+// needCadence returns t's cadence, making one for a one-shot that has none. Its
+// due time must be sealed.
 func (t *Task) needCadence() *cadence.Cadence {
-	m := t.needMore()
-	if m.cadence == nil {
-		m.cadence = new(cadence.New(cadence.Once, t.due.seal(), 0))
-		m.cadence.Obey(&t.config.rare.Rules)
+	if t.cadence() == nil {
+		c := new(cadence.New(cadence.Once, t.slot(), 0))
+		c.Obey(&t.config.rare.Rules)
+		t.needMore().cadence = c
 	}
-	return m.cadence
+	return t.cadence()
 }
 
 // retries returns how many attempts of t's current run have failed.

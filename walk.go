@@ -144,6 +144,7 @@ func (l *listing) addByAge(t *Task) {
 	}
 }
 
+// sorted returns the tasks in order. One that was listed twice alike is there once.
 func (l listing) sorted() []*Task {
 	slices.SortFunc(l, func(a, b listed) int {
 		if a.rank != b.rank {
@@ -154,9 +155,15 @@ func (l listing) sorted() []*Task {
 		}
 		return cmp.Compare(a.seq, b.seq)
 	})
-	tasks := make([]*Task, len(l))
+	tasks := make([]*Task, 0, len(l))
 	for i, row := range l {
-		tasks[i] = row.task
+		j := i - 1
+		for j >= 0 && l[j].seq == row.seq && l[j].task != row.task {
+			j--
+		}
+		if j < 0 || l[j].task != row.task {
+			tasks = append(tasks, row.task)
+		}
 	}
 	return tasks
 }

@@ -196,6 +196,8 @@ func (w *worker) begin(t *Task, now instant) {
 	if t.cadence() != nil || t.config.rare.StartWithin > 0 {
 		w.cadence, w.stage = t.needCadence(), beginning
 		w.stage = w.consult(due, now)
+	} else {
+		w.run.standFor(cadence.Attempt{Lead: due - t.slot()})
 	}
 	sh.unlock()
 }

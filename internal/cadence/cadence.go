@@ -3,8 +3,8 @@
 // retries, jitter, missed slots, pauses and steps of the wall clock.
 //
 // A Cadence is a plain value. It knows no task, lock, queue or clock: the caller
-// gives it the time, the random draw and the way to ask a trigger, and keeps the
-// due time that it answers with. An attempt goes through these calls:
+// gives it the time, the way to ask a trigger and, in tests, the dice, and keeps
+// the due time that it answers with. An attempt goes through these calls:
 //
 //	Start → Begin ─┬─ Call ─┬─ Retry ─────────────→ Begin …
 //	               │        └─ Advance → Settle ──→ Begin …
@@ -19,6 +19,7 @@
 package cadence
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/scheduler/scheduler/internal/clock"
@@ -55,8 +56,21 @@ type Rules struct {
 	OnMissed    Policy
 	HasOnMissed bool // otherwise each kind has its default
 
-	// Draw returns a random time in [0, limit). It is needed if Jitter is set.
-	Draw func(limit time.Duration) time.Duration
+	Dice *Dice // nil for real ones
+}
+
+// Dice return a random time in [0, limit).
+type Dice func(limit time.Duration) time.Duration
+
+// draw returns the jitter of one run.
+func (r *Rules) draw() time.Duration {
+	switch {
+	case r.Jitter == 0:
+		return 0
+	case r.Dice != nil:
+		return (*r.Dice)(r.Jitter)
+	}
+	return rand.N(r.Jitter)
 }
 
 // noRules are in force until Obey.
@@ -144,10 +158,7 @@ func (c *Cadence) Aim(now clock.Instant) clock.Instant {
 
 // aim also reports whether the run is behind, so that it is due now.
 func (c *Cadence) aim(now instant) (due instant, behind bool) {
-	var jitter time.Duration
-	if c.rules.Jitter > 0 {
-		jitter = c.rules.Draw(c.rules.Jitter)
-	}
+	jitter := c.rules.draw()
 	if w := c.wall; w != nil {
 		w.jitter, w.awaited, w.timedBy = jitter, true, w.anchor
 		c.slot = w.anchor.Instant(w.slot)
