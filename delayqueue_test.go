@@ -387,10 +387,14 @@ func TestTimerThatFiredDuringARunIsNotTakenForALateOne(t *testing.T) {
 		q.put(0)
 		advance(20 * ms)
 		q.locked(func(instant) { q.stayBusy = false })
-		q.put(1, 2)
+		q.put(ms)
 		q.proceed <- struct{}{}
+		synctest.Wait()
+		q.put(0)
+		q.put(1)
 		advance(time.Second)
-		assert.Equal(t, []queueTake{{1, q.at(20 * ms)}, {3, q.at(20*ms + 1)}, {4, q.at(20*ms + 2)}}, q.takes[1:])
+		want := []queueTake{{1, q.at(20 * ms)}, {4, q.at(20 * ms)}, {5, q.at(20*ms + 1)}, {3, q.at(21 * ms)}}
+		assert.Equal(t, want, q.takes[1:])
 	})
 }
 
@@ -531,7 +535,7 @@ func TestWorkThatIsDueAtOnceStaysOutOfTheHeap(t *testing.T) {
 }
 
 func TestBacklogOfABurstKeepsTheHeapSmall(t *testing.T) {
-	const n, window = 100_000, 20 * ms
+	const n, window = 100_000, ms
 	for _, shards := range []int{1, 4} {
 		withBareQueue(t, 0, func(t *testing.T, q *bareQueue) {
 			q.useShards(shards)
@@ -539,12 +543,12 @@ func TestBacklogOfABurstKeepsTheHeapSmall(t *testing.T) {
 			for range n {
 				q.add(q.at(time.Second+time.Duration(rng.Int64N(int64(window)))), q.start)
 			}
-			// The test is the only worker, and takes a fifth as fast as tasks fall due.
+			// The test is the only worker, and comes when the whole burst is overdue.
 			q.lock()
 			defer q.unlock()
-			peak, last, now := 0, instant(0), q.at(time.Second)
+			peak, last, now := 0, instant(0), q.at(time.Second+window)
 			for range n {
-				now = max(now+instant(5*window/n), q.at(time.Second+ms))
+				now += 50
 				task, _ := q.take(new(waiter), now)
 				q.unreach(task.shard())
 				if task.due.get() < last {
