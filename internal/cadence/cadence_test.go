@@ -13,7 +13,7 @@ import (
 )
 
 func fixedJitter(d time.Duration) Rules {
-	return Rules{Jitter: d + 1, Draw: func(time.Duration) time.Duration { return d }}
+	return Rules{Jitter: d + 1, Dice: new(Dice(func(time.Duration) time.Duration { return d }))}
 }
 
 func TestEachKindHasItsDefaultPolicy(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 )
 
 func withJitter(rules Rules, limit time.Duration, rng *rand.Rand) Rules {
-	rules.Jitter, rules.Draw = limit, func(limit time.Duration) time.Duration { return upTo(rng, limit) }
+	rules.Jitter, rules.Dice = limit, new(Dice(func(limit time.Duration) time.Duration { return upTo(rng, limit) }))
 	return rules
 }
 
