@@ -100,6 +100,9 @@ func (tm *terms) pins(t *Task, due, now instant) bool {
 	return due > now || t.is(flushed)
 }
 
+// forgetsCanceled reports whether neither KeepCanceled nor a shutdown needs to hear of a stop.
+func (tm *terms) forgetsCanceled() bool { return !tm.KeepCanceled && tm.phase == accepting }
+
 func (tm *terms) keepsCanceled() bool { return tm.KeepCanceled && tm.phase == accepting }
 
 // keptEntries is all that is left of the tasks that KeepCanceled keeps: a

@@ -105,6 +105,11 @@ func (t *Task) lock() *shard {
 
 func (t *Task) is(f flags) bool { return t.flags&f != 0 }
 
+// isBare reports whether nothing but its shard has to know when t ends.
+func (t *Task) isBare() bool {
+	return t.flags == 0 && t.more.Load() == nil && t.config.rare.owner == nil
+}
+
 func (t *Task) needMore() *more {
 	if t.more.Load() == nil {
 		t.more.CompareAndSwap(nil, new(more))
@@ -147,6 +152,15 @@ func (t *Task) retries() int {
 func (t *Task) Stop() bool {
 	sh := t.shard()
 	sh.mu.Lock()
+	if t.isBare() && sh.wheel.canVacate(t) && sh.s.terms.Load().forgetsCanceled() {
+		// These are the only steps of stop that apply. A path this short lets the
+		// processor start on the cache miss of the caller's next Stop.
+		t.due.set(0, true)
+		sh.wheel.vacate(t)
+		t.settle(canceled)
+		sh.mu.Unlock()
+		return true
+	}
 	stopped := t.stop(ErrCanceled)
 	sh.unlock()
 	return stopped

@@ -139,13 +139,21 @@ func (w *wheel) remove(t *Task) {
 	if w.len <= smallWheel {
 		*w.bucket(t.place).slot(int(t.index)) = nil
 	}
+	if w.vacate(t); w.holeCount == maxHoles || w.len == smallWheel {
+		w.compact()
+	}
+}
+
+// canVacate reports whether t is in the wheel, and vacate is all that remove would do.
+func (w *wheel) canVacate(t *Task) bool {
+	return t.place >= inWheel && w.len > smallWheel+1 && w.holeCount < maxHoles-1
+}
+
+func (w *wheel) vacate(t *Task) {
 	w.holes[w.holeCount%maxHoles] = hole{t.index, t.place}
 	w.holeCount++
 	w.len--
 	t.place = nowhere
-	if w.holeCount == maxHoles || w.len == smallWheel {
-		w.compact()
-	}
 }
 
 // compact fills the holes.
