@@ -62,7 +62,7 @@ type owner interface {
 	// admitted is told that t has been accepted, and is about to wait for the first time.
 	admitted(t *Task)
 	// waits is told that t is about to wait for due, and returns when it is to be due.
-	waits(t *Task, due instant) instant
+	waits(t *Task, due, now instant) instant
 	// ended is told that an admitted task has ended.
 	ended(t *Task)
 }

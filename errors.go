@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime/debug"
 )
 
@@ -72,6 +73,12 @@ func newPanicError(value any) *PanicError {
 		value = errGoexit
 	}
 	return &PanicError{value, debug.Stack()}
+}
+
+// hideArguments takes the arguments of each call out of the stack. They would
+// show a key that is a number or an array.
+func (e *PanicError) hideArguments() {
+	e.Stack = regexp.MustCompile(`(?m)\([^()\n]+\)$`).ReplaceAll(e.Stack, []byte("(...)"))
 }
 
 // Error describes the value, without the stack.

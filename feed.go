@@ -109,7 +109,7 @@ type fedTask struct {
 
 func (o *fedTask) admitted(*Task) { o.queued = true }
 
-func (*fedTask) waits(_ *Task, due instant) instant { return due }
+func (*fedTask) waits(_ *Task, due, _ instant) instant { return due }
 
 func (o *fedTask) ended(t *Task) {
 	if onEnd := o.onEnd; onEnd != nil {
@@ -131,6 +131,7 @@ func (f *Feed) Miss(n int) {
 func (f *Feed) Report(name string, err error) {
 	t := &Task{config: &config{shard: &f.s.queue.home, rare: &noRare, name: name, values: f.s.defaults.values}}
 	sh := t.lock()
+	t.due.seal() // or Reset would move it
 	t.finish(failed, err)
 	sh.unlock()
 

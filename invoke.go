@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sort"
 	"time"
 )
 
@@ -68,6 +69,7 @@ type invocation struct {
 	host     *run
 	lent     doorbell      // holds a token while any guest of host has a task
 	ready    []*Task       // tasks that have been queued since the guest last looked
+	later    []entry       // those that were not due when it looked, in due order
 	changed  doorbell      // rung when ready grows
 	departed chan struct{} // closed when the guest has exited
 }
@@ -148,7 +150,7 @@ func (inv *invocation) cancelAndWait() {
 
 func (inv *invocation) admitted(*Task) { inv.left++ }
 
-func (inv *invocation) waits(t *Task, due instant) instant {
+func (inv *invocation) waits(t *Task, due, _ instant) instant {
 	if inv.host != nil {
 		inv.ready = append(inv.ready, t)
 		inv.changed.ring()
@@ -237,17 +239,25 @@ func (inv *invocation) nextReady(now instant) (*Task, instant) {
 	case q.holds > 0 || q.limit == 0: // a shutdown is at work
 		return nil, now.Add(time.Millisecond)
 	}
-	for len(inv.ready) > 0 && !inv.ready[0].place.queued() {
-		inv.ready = inv.ready[1:]
-	}
-	for _, t := range inv.ready {
+	for len(inv.ready) > 0 || len(inv.later) > 0 && inv.later[0].due <= now {
+		var t *Task
+		if len(inv.ready) > 0 {
+			t, inv.ready = inv.ready[0], inv.ready[1:]
+		} else {
+			t, inv.later = inv.later[0].task, inv.later[1:]
+		}
 		if !t.place.queued() {
 			continue
 		}
-		if t.due.seal() <= now {
+		due := t.due.seal()
+		if due <= now {
 			return t, 0
 		}
-		at = min(at, t.due.get())
+		i := sort.Search(len(inv.later), func(i int) bool { return inv.later[i].due > due })
+		inv.later = slices.Insert(inv.later, i, entry{due, t})
+	}
+	if len(inv.later) > 0 {
+		at = inv.later[0].due
 	}
 	return nil, at
 }

@@ -317,9 +317,9 @@ func (k *Keyed[K]) admitted(task *Task) {
 }
 
 // waits merges a retry with the run that SetEarlier asked for meanwhile.
-func (k *Keyed[K]) waits(t *Task, due instant) instant {
+func (k *Keyed[K]) waits(t *Task, due, now instant) instant {
 	if next := k.keyed(t).next; next != nil {
-		due = min(due, max(next.due.get(), k.s.queue.clock.Now()))
+		due = min(due, max(next.due.get(), now))
 		next.stop(ErrCanceled)
 	}
 	return due

@@ -73,7 +73,7 @@ func (t *Task) admit(fn Func, slot, now instant) error {
 func (t *Task) wait(due, now instant) bool {
 	sh, s, c := t.shard(), t.scheduler(), t.cadence()
 	if owner := t.config.rare.owner; owner != nil {
-		due = owner.waits(t, due)
+		due = owner.waits(t, due, now)
 	}
 	if c != nil && c.Outdated(s.queue.clock.Anchor()) {
 		due = c.Retime(due, s.queue.clock.Read())

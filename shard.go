@@ -70,8 +70,14 @@ func (sh *shard) unlock() {
 	if todo.ring != nil {
 		todo.ring.ring()
 	}
-	for _, f := range todo.calls {
-		f()
+	callAll(todo.calls)
+}
+
+// callAll calls each of calls in order, even if one calls Goexit.
+func callAll(calls []func()) {
+	if len(calls) > 0 {
+		defer callAll(calls[1:])
+		calls[0]()
 	}
 }
 

@@ -121,6 +121,9 @@ func (s *Scheduler) sweep(own phase, waited *listing) {
 	now := s.queue.clock.Now()
 	var flushes listing
 	meet := func(t *Task, mayFlush bool) {
+		if t.due.seal() > now { // it may have been made due since the sweep began
+			now = s.queue.clock.Now()
+		}
 		switch tm := s.terms.Load(); {
 		case t.state.final() || tm.phase != own:
 		case tm.interrupts(t):

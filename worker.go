@@ -33,6 +33,7 @@ const (
 	judging                // decide what its return means; ask the backoff
 	reporting              // call the error handler
 	advancing              // ask the trigger for the next slot
+	exited                 // the worker is off the books
 )
 
 // A turn is a worker's time with one task.
@@ -76,6 +77,7 @@ func (w *worker) work() {
 		case taking:
 			pprof.SetGoroutineLabels(context.Background()) // not those of the last run, or of whoever started this goroutine
 			if !w.take() {
+				w.stage = exited
 				return
 			}
 		case calling:
@@ -100,7 +102,11 @@ func (w *worker) work() {
 
 // survive runs when the worker's goroutine ends, for whatever reason.
 func (w *worker) survive() {
-	if w.stage == taking {
+	if w.stage == exited {
+		return
+	}
+	if w.stage == taking { // an errand has called Goexit, or its panic is about to end the process
+		go w.work()
 		return
 	}
 	value := recover()
@@ -108,6 +114,9 @@ func (w *worker) survive() {
 		panic(value) // there is nobody left to report to
 	}
 	fault := newPanicError(value)
+	if _, keyed := w.task.config.rare.owner.(keyOwner); keyed {
+		fault.hideArguments()
+	}
 	switch {
 	case w.stage == calling && w.ran:
 		w.err, w.panicked, w.stage = fault, true, judging

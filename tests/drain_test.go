@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -269,4 +270,52 @@ func TestCloseDoesNotFlushAPausedTask(t *testing.T) {
 		assertEndedByShutdown(t, task)
 		assert.Empty(t, log.slots())
 	})
+}
+
+// This one needs the real clock, on which two readings in a row differ.
+func TestDueRunThatMergesWithARetrySurvivesCancelDelayed(t *testing.T) {
+	f := NewFixture(t, 1, scheduler.WithPolicy(scheduler.Policy{CancelDelayedOnShutdown: true}))
+	started, release := make(chan struct{}), make(chan struct{})
+	var runs atomic.Int32
+	k := Must(scheduler.NewKeyed(f.Scheduler, func(context.Context, string) error {
+		if runs.Add(1) > 1 {
+			return nil
+		}
+		close(started)
+		<-release
+		return ErrBoom
+	}, scheduler.Retry(scheduler.ExponentialBackoff(3, time.Hour, time.Hour))))
+	require.NoError(t, k.Set("a", 0))
+	<-started
+	require.NoError(t, k.SetEarlier("a", 0))
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, f.Shutdown(ended), context.Canceled)
+	close(release)
+	<-f.Done()
+	assert.EqualValues(t, 2, runs.Load())
+}
+
+func TestDueRunOfAKeySurvivesASlowSweep(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		var runs atomic.Int32
+		k := Must(scheduler.NewKeyed(f.Scheduler, func(context.Context, string) error {
+			runs.Add(1)
+			time.Sleep(time.Second)
+			return nil
+		}))
+		require.NoError(t, k.Set("a", 0))
+		synctest.Wait()
+		require.NoError(t, k.Set("a", 0))
+
+		// The sweep calls Ended, which here takes the time that many tasks would.
+		feed := Must(f.NewFeed())
+		slow := scheduler.Slot{Time: time.Now(), Ended: func(*scheduler.Task) { time.Sleep(2 * time.Second) }}
+		Must(feed.Run(slow, Nop, scheduler.DropOnShutdown()))
+		feed.Close()
+
+		require.NoError(t, f.Shutdown(t.Context()))
+		assert.EqualValues(t, 2, runs.Load())
+	}, scheduler.WithPolicy(scheduler.Policy{CancelDelayedOnShutdown: true}))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -222,4 +223,31 @@ func TestFeedLogsWhereItsSchedulerDoes(t *testing.T) {
 	assert.Empty(t, defaultLog(t, use, book.option()))
 	require.Len(t, book.lines.All(), 2)
 	assert.Contains(t, book.lines.All()[1], "task=nightly")
+}
+
+func TestResetIsFalseForTheTaskOfAReport(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		feed := Must(f.NewFeed())
+		defer feed.Close()
+		feed.Report("job", ErrBoom)
+		task := f.Failures.All()[0].Task
+		assert.Equal(t, scheduler.Failed, task.State())
+		assert.False(t, task.Reset(time.Second))
+	})
+}
+
+func TestPoolKeepsItsSizeIfEndedCallsGoexit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := Must(scheduler.New(1))
+		feed := Must(s.NewFeed())
+		Must(feed.Run(scheduler.Slot{Time: time.Now(), Ended: func(*scheduler.Task) { runtime.Goexit() }}, Nop))
+		feed.Close()
+		synctest.Wait()
+		next := Must(s.Submit(Nop))
+		synctest.Wait()
+		assert.Equal(t, scheduler.Succeeded, next.State())
+		s.ShutdownNow()
+		synctest.Wait()
+		assert.True(t, HasClosed(s.Done()))
+	})
 }

@@ -1,12 +1,14 @@
 package tests
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
 	"math"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -279,4 +281,17 @@ func TestStallThatEndsSoonAfterItsMinuteIsStillLogged(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLoggedStackOfAPanicShowsNoKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		s := Must(scheduler.New(1, scheduler.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))))
+		byToken := Must(scheduler.NewKeyed(s, func(context.Context, [16]byte) error { panic("boom") }))
+		require.NoError(t, byToken.Set([16]byte{0xa1, 0xb2, 0xc3, 0xd4, 0xe5, 0xf6}, 0))
+		require.NoError(t, s.Shutdown(t.Context()))
+
+		assert.Contains(t, log.String(), t.Name(), "the stack is logged")
+		assert.NotContains(t, log.String(), "0xa1, 0xb2, 0xc3, 0xd4")
+	})
 }
