@@ -50,7 +50,8 @@ const (
 )
 
 // A delayQueue is the queue described above. A method that is given a task needs
-// the lock of that task's shard. Every other method needs the central lock.
+// the lock of that task's shard. The others need the central lock, unless they
+// take it or say otherwise.
 type delayQueue struct {
 	home shard
 

@@ -1,11 +1,7 @@
 package scheduler
 
 import (
-	"fmt"
-	"log/slog"
 	"runtime"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -199,29 +195,4 @@ func (t *Task) displayName() string {
 func (t *Task) label() string {
 	defer t.lock().unlock()
 	return t.displayName()
-}
-
-// describe identifies t, which has the given name, in a sentence. It shows a key
-// only as logAttrs does.
-func (t *Task) describe(name string) string {
-	text := "an unnamed task"
-	if name != "" {
-		text = strconv.Quote(name)
-	}
-	if key, ok := t.Key().(slog.LogValuer); ok {
-		text += fmt.Sprintf(" for key %q", resolved(slog.AnyValue(key)))
-	}
-	return text
-}
-
-// resolved is v.Resolve, for the members of a group too, which may hide secrets.
-func resolved(v slog.Value) slog.Value {
-	if v = v.Resolve(); v.Kind() != slog.KindGroup {
-		return v
-	}
-	members := slices.Clone(v.Group())
-	for i := range members {
-		members[i].Value = resolved(members[i].Value)
-	}
-	return slog.GroupValue(members...)
 }

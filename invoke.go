@@ -62,7 +62,7 @@ type invocation struct {
 	first   bool          // the first success decides
 	left    int           // unfinished tasks, plus 1 while more are being submitted
 	winner  *Task         // the first to succeed
-	decided chan struct{} // closed once there is a winner that counts, or no task is left
+	decided chan struct{} // closed once InvokeAny has a winner, or no task is left
 	over    chan struct{} // closed once no task is left
 
 	// For a call from a run, whose worker a guest goroutine stands in for.
@@ -128,6 +128,8 @@ func newInvocation(ctx context.Context, s *Scheduler, first bool, n int) *invoca
 
 // wait waits for the decision, and then until nothing of inv is running.
 func (inv *invocation) wait(ctx context.Context) error {
+	// Each future leads here, and one that is kept must not keep the others.
+	defer func() { inv.tasks, inv.ready, inv.later, inv.host = nil, nil, nil, nil }()
 	if inv.host != nil && ctx.Err() == nil {
 		inv.departed = make(chan struct{})
 		go (&worker{s: inv.config.shard.s, guest: inv}).work()
@@ -194,6 +196,7 @@ func (inv *invocation) take(w *worker) bool {
 		var t *Task
 		if t, at = inv.nextReady(now); t != nil {
 			t.withdraw()
+			q.home.track(t) // it may come from the wheel, which a walk visits after the workers
 			w.borrowing = true
 			w.begin(t, now)
 			return true

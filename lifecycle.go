@@ -119,9 +119,10 @@ func (t *Task) isSimple() bool {
 }
 
 // withdraw takes a task that is not running out of its container, if it has
-// one, and returns its due time.
-func (t *Task) withdraw() instant {
-	sh, due := t.shard(), t.due.seal()
+// one, and seals its due time.
+func (t *Task) withdraw() {
+	sh := t.shard()
+	t.due.seal()
 	switch t.place {
 	case nowhere:
 	case inPaused, inBlocked:
@@ -136,7 +137,6 @@ func (t *Task) withdraw() instant {
 	default:
 		sh.s.queue.remove(t)
 	}
-	return due
 }
 
 // stop is Task.Stop. The reason matches ErrCanceled.

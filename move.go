@@ -13,28 +13,25 @@ import (
 // ties again. It reports false if a shutdown cancels the task instead.
 func (t *Task) move(due, now instant) bool {
 	s, h := t.scheduler(), t.history()
-	switch {
-	case t.state == fresh:
-		t.due.set(due, true)
-		return true
-	case (h == nil || h.seq == t.seq) && !s.IsShutdown() && s.queue.canStay(t, due):
+	if (h == nil || h.seq == t.seq) && !s.IsShutdown() && s.queue.canStay(t, due) {
 		t.due.set(due, !t.isSimple())
 		return true
 	}
-	if t.withdraw(); h != nil {
+	if h != nil && h.seq != t.seq {
+		t.withdraw() // first, since its container may be ordered by seq
 		t.seq = h.seq
 	}
-	return t.wait(due, now)
+	return t.requeue(due, now)
 }
 
 // requeue is move, except that a make-up run stays behind its ties.
-func (t *Task) requeue(due, now instant) {
+func (t *Task) requeue(due, now instant) bool {
 	if t.state == fresh {
 		t.due.set(due, true)
-		return
+		return true
 	}
 	t.withdraw()
-	t.wait(due, now)
+	return t.wait(due, now)
 }
 
 // reset is Task.Reset.
@@ -53,7 +50,7 @@ func (t *Task) reset(due, now instant) bool {
 // the jitter, though not beyond latest.
 func (t *Task) aim(slot, latest, now instant) bool {
 	if t.setSlot(slot); t.cadence() != nil {
-		slot = t.cadence().Hasten(t.cadence().Aim(min(now, slot)), latest)
+		slot = t.cadence().AimBy(min(now, slot), latest)
 	}
 	return t.move(slot, now)
 }

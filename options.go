@@ -299,7 +299,8 @@ func DropOnShutdown() TaskOption { return onShutdown(drop) }
 // FlushOnShutdown has [Scheduler.Shutdown] or [Scheduler.Close] run the task at
 // once, whatever the policy and its due time. A periodic task gets one last run,
 // and then ends [Canceled], or [Failed] if that run fails. A paused task is not
-// flushed.
+// flushed. Like any call after a shutdown, one that the flushed run makes to
+// schedule more, as [InvokeAll] does, is refused.
 func FlushOnShutdown() TaskOption { return onShutdown(flush) }
 
 func onShutdown(action shutdownAction) TaskOption {

@@ -3,7 +3,10 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
+	"strconv"
 )
 
 // Outcome says what an attempt comes to if its function returns err: [Succeeded]
@@ -108,14 +111,46 @@ func (s *Scheduler) logFailure(ctx context.Context, f Failure) {
 	logger.LogAttrs(ctx, level, "scheduler: task failed", attrs...)
 }
 
-// logAttrs identifies t in a log. Keys are often secrets, so a key is there only
-// if its type says how to log it.
+// loggableKey returns t's key as its type wants it logged. Keys are often secrets,
+// so it reports false unless the type says how.
+func (t *Task) loggableKey() (slog.Value, bool) {
+	if key, ok := t.Key().(slog.LogValuer); ok {
+		return resolved(slog.AnyValue(key)), true
+	}
+	return slog.Value{}, false
+}
+
+// logAttrs identifies t in a log.
 func (t *Task) logAttrs() []slog.Attr {
 	attrs := []slog.Attr{slog.String("task", t.label())}
-	if key, ok := t.Key().(slog.LogValuer); ok {
-		attrs = append(attrs, slog.Any("key", key))
+	if key, ok := t.loggableKey(); ok {
+		attrs = append(attrs, slog.Attr{Key: "key", Value: key})
 	}
 	return attrs
+}
+
+// describe identifies t, which has the given name, in a sentence.
+func (t *Task) describe(name string) string {
+	text := "an unnamed task"
+	if name != "" {
+		text = strconv.Quote(name)
+	}
+	if key, ok := t.loggableKey(); ok {
+		text += fmt.Sprintf(" for key %q", key)
+	}
+	return text
+}
+
+// resolved is v.Resolve, for the members of a group too, which may hide secrets.
+func resolved(v slog.Value) slog.Value {
+	if v = v.Resolve(); v.Kind() != slog.KindGroup {
+		return v
+	}
+	members := slices.Clone(v.Group())
+	for i := range members {
+		members[i].Value = resolved(members[i].Value)
+	}
+	return slog.GroupValue(members...)
 }
 
 // panicIn returns the PanicError in err's tree, or nil.

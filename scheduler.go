@@ -20,7 +20,7 @@ type Func func(ctx context.Context) error
 // with [New], and end it with [Scheduler.ShutdownWithin], [Scheduler.Shutdown] or
 // [Scheduler.Close]. Its methods are safe for concurrent use, from its own tasks too.
 type Scheduler struct {
-	queue delayQueue // first, so that its cache lines are whole
+	queue delayQueue // first, so that what its home shard writes spans the fewest cache lines
 
 	// Fixed by New.
 	hooks    []DecorateTask
@@ -251,14 +251,10 @@ func (t *Task) needsPreparing() bool {
 func (t *Task) prepare(fn Func, slot, latest, now instant) (_ Func, err error) {
 	rare := t.config.rare
 	t.due.set(slot, true)
-	if rare.Jitter > 0 || t.cadence() != nil {
+	if rare.ApplyOnce() || t.cadence() != nil {
 		c := t.needCadence()
 		c.Obey(&rare.Rules)
-		due := c.Start(now)
-		if due > latest {
-			due = c.Hasten(due, latest)
-		}
-		t.due.set(due, true)
+		t.due.set(c.AimBy(now, latest), true)
 	}
 	if hooks := t.scheduler().hooks; hooks != nil {
 		t.fn = fn // for its name

@@ -147,7 +147,7 @@ var (
 
 // shardFor chooses the shard for a new task: the one that this core is using, once
 // tasks are spread. A task that is nearly due needs the central lock soon in any
-// case, so it goes home, where it needs no other.
+// case, so it goes home, where it needs no other. shardFor itself needs no lock.
 func (q *delayQueue) shardFor(delay time.Duration) *shard {
 	if delay <= imminent || !q.spread.Load() {
 		return &q.home

@@ -24,7 +24,7 @@ func (t *Task) runsOnce() bool {
 	rare := t.config.rare
 	_, inChain := t.values().(*lineage) // its context must be able to let go of it
 	return t.config.timeout == 0 && t.cadence() == nil && !inChain &&
-		(rare == &noRare || rare.retry == nil && rare.cancelWith == nil && rare.StartWithin == 0)
+		rare.retry == nil && rare.cancelWith == nil
 }
 
 // taskOf returns the task of the context that a worker gave to a function.

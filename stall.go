@@ -35,24 +35,24 @@ type watch struct {
 	// Used by one look at a time.
 	steps       int           // of the wall clock, that tasks have been retimed for
 	warnedRuns  map[*run]bool // those still in progress
-	warnedSince instant       // the last return before the pool's stall that was reported, plus 1
+	warnedSince instant       // the last return before the pool's latest stall; never if there has been no stall
 }
 
-func newWatch(s *Scheduler) *watch { return &watch{s: s} }
+func newWatch(s *Scheduler) *watch { return &watch{s: s, warnedSince: never} }
 
 // start makes sure that a look is due. It is called after the task that needs
 // one has been entered in its shard, under that shard's lock.
 func (w *watch) start() {
-	if !w.awake.Load() {
-		w.wake(watchInterval)
+	if !w.awake.Load() && !w.awake.Swap(true) {
+		w.lookIn(watchInterval)
 	}
 }
 
-func (w *watch) wake(after time.Duration) {
+func (w *watch) lookIn(after time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.s == nil || w.awake.Swap(true) && after == watchInterval:
+	case w.s == nil:
 	case w.timer == nil:
 		w.timer = time.AfterFunc(after, w.look)
 	default:
@@ -90,7 +90,8 @@ func (w *watch) look() {
 func (w *watch) rest(s *Scheduler, d time.Duration) {
 	w.awake.Store(false)
 	if runs, wallTasks, _ := s.census(); runs+wallTasks > 0 {
-		w.wake(d)
+		w.awake.Store(true)
+		w.lookIn(d)
 	}
 }
 
@@ -149,11 +150,11 @@ func (w *watch) reportStalls(s *Scheduler, now clock.Reading) (next instant) {
 	}
 
 	_, _, lastReturn := s.census()
-	if lastReturn+1 == w.warnedSince || !hasLasted(lastReturn) {
+	if lastReturn == w.warnedSince || !hasLasted(lastReturn) {
 		return next
 	}
 	if stats := s.Stats(); stats.Lag > 0 && hasLasted(now.Now-instant(stats.Lag)) {
-		w.warnedSince = lastReturn + 1
+		w.warnedSince = lastReturn
 		var runs []string
 		for _, sus := range suspects[:min(len(suspects), maxNamedRuns)] {
 			runs = append(runs, fmt.Sprintf("%s for %v", sus.task.describe(sus.task.label()), sus.age(now)))

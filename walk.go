@@ -6,8 +6,9 @@ import (
 	"slices"
 )
 
-// A walk finds tasks where they are, and moves none. It holds each lock only for
-// a slice of work, so that a million tasks delay no heartbeat.
+// A walk finds tasks where they are, and moves none. It lets go of each lock after
+// a slice of work, so that a million waiting tasks delay no heartbeat. Only the
+// heap and the FIFO, which are small unless there is a backlog, are copied in one hold.
 type walk struct {
 	s         *Scheduler
 	nextYield instant

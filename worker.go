@@ -38,16 +38,18 @@ const (
 
 // A turn is a worker's time with one task.
 type turn struct {
-	// Guarded by the lock of the task's shard, though the worker may read the
-	// first six without it.
+	// The worker writes these under the lock of the task's shard. Others need that
+	// lock to read them.
 	task    *Task
 	run     *run // nil if the task is its own context
 	started instant
 	seq     uint64 // the task's, when it started
 	fn      Func
 	cadence *cadence.Cadence // or nil; reading its state needs the lock
-	stopped error            // why, if a stop came during the turn
-	last    bool             // the handler is being told of a failure that ends the task
+
+	// Guarded by that lock.
+	stopped error // why, if a stop came during the turn
+	last    bool  // the handler is being told of a failure that ends the task
 
 	// The worker's own, which Task.commit reads.
 	end      taskState // if final, the task ends so, with err
@@ -202,8 +204,8 @@ func (w *worker) begin(t *Task, now instant) {
 	w.run, w.spare = w.spare, nil
 	w.run.task.Store(t)
 	w.run.due, w.run.started = due, now
-	if t.cadence() != nil || t.config.rare.StartWithin > 0 {
-		w.cadence, w.stage = t.needCadence(), beginning
+	if w.cadence = t.cadence(); w.cadence != nil {
+		w.stage = beginning
 		w.stage = w.consult(due, now)
 	} else {
 		w.run.standFor(cadence.Attempt{Lead: due - t.slot()})
@@ -273,14 +275,17 @@ func (w *worker) call() {
 // judge applies the outcome rule, which the package's documentation states.
 func (w *worker) judge() stage {
 	config := w.task.config
+	outcome := Failed
+	if !w.panicked {
+		outcome = Outcome(w.context(), w.err)
+	}
 	switch {
-	case w.panicked:
-	case w.err == nil && config.kind.periodic():
+	case outcome == Succeeded && w.err == nil && config.kind.periodic():
 		return w.afterRun()
-	case w.err == nil || saysFinished(w.err):
+	case outcome == Succeeded:
 		w.end, w.err = succeeded, nil
 		return taking
-	case gaveWay(w.realRun(), w.err):
+	case outcome == Canceled:
 		w.end, w.err = canceled, context.Cause(w.realRun())
 		return taking
 	}

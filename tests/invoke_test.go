@@ -3,10 +3,12 @@ package tests
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -199,5 +201,16 @@ func TestCancelingInvokedFunctionsFreesNoWorkerForThoseThatWait(t *testing.T) {
 		fns := append([]intFunc{yields(1, UntilCanceled)}, slices.Repeat([]intFunc{yields(2, Nop)}, thousands)...)
 		assert.Equal(t, context.DeadlineExceeded, invoke(ctx, f.Scheduler, fns...))
 		assert.Equal(t, scheduler.Stats{Workers: 1, Accepted: 1 + thousands, Canceled: 1 + thousands, Runs: 1}, f.Stats())
+	})
+}
+
+func TestFutureThatIsKeptFromInvokeAllKeepsNoOtherResult(t *testing.T) {
+	Bubble(t, 1, func(t *testing.T, f *Fixture) {
+		result := func(context.Context) (*[64]byte, error) { return new([64]byte), nil }
+		futures := Must(scheduler.InvokeAll(t.Context(), f.Scheduler, result, result))
+		kept, other := futures[0], weak.Make(Must(futures[1].Get(t.Context())))
+		clear(futures)
+		assert.Zero(t, countAlive(other))
+		runtime.KeepAlive(kept)
 	})
 }

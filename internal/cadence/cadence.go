@@ -76,6 +76,10 @@ func (r *Rules) draw() time.Duration {
 // noRules are in force until Obey.
 var noRules Rules
 
+// ApplyOnce reports whether any of r matters to a one-shot, which otherwise needs
+// no cadence until it is retried.
+func (r *Rules) ApplyOnce() bool { return r.Jitter > 0 || r.StartWithin > 0 }
+
 // Policy returns the policy for tasks of kind k.
 func (r *Rules) Policy(k Kind) Policy {
 	switch {
@@ -148,6 +152,15 @@ func (c *Cadence) Start(now clock.Instant) clock.Instant {
 		return now
 	}
 	return c.Aim(now)
+}
+
+// AimBy is Start, except that jitter does not take the run past latest.
+func (c *Cadence) AimBy(now, latest clock.Instant) clock.Instant {
+	due := c.Start(now)
+	if due > latest {
+		return c.Hasten(due, latest)
+	}
+	return due
 }
 
 // Aim returns when the run for the current slot is due. It draws the jitter.
