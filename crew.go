@@ -27,6 +27,7 @@ type crew struct {
 	ringsAt   instant // when it fires, which a gap can make later
 	wokeAt    instant // when a real timer last woke the leader; 0 in virtual time
 	taken     int64   // tasks taken since wokeAt
+	dense     bool    // the wake-up before that one was just before it, and served many tasks
 
 	alarm alarm.Alarm
 }
@@ -50,6 +51,7 @@ const (
 	// CPU, so without that 100,000 runs a second would keep a core busy.
 	gapPerTask = 50 * time.Microsecond
 	maxGap     = 400 * time.Microsecond
+	denseBatch = 32
 )
 
 func (c *crew) hasFreeWorker() bool {
@@ -97,6 +99,24 @@ func (q *delayQueue) summon(now instant) {
 	}
 }
 
+// relieve is signal for a worker that has just taken a task. While deadlines are
+// dense, runs are short too, and a second worker would only contend with the
+// first. It then comes at the end of the gap, when it is needed in any case.
+func (q *delayQueue) relieve(now instant) {
+	q.taken++
+	at := q.wokeAt.Add(maxGap)
+	if !q.dense || now >= at || q.leader == nil && q.followers == nil {
+		q.signal(now)
+		return
+	}
+	if q.leader == nil {
+		q.leader = q.unfollow(q.followers)
+	}
+	if q.leader != q.timed || q.ringsAt > at {
+		q.armLeader(at)
+	}
+}
+
 func (c *crew) follow(w *waiter) {
 	if w.next = c.followers; w.next != nil {
 		w.next.prev = w
@@ -118,15 +138,19 @@ func (c *crew) unfollow(w *waiter) *waiter {
 }
 
 func (q *delayQueue) armLeader(at instant) {
+	now := q.clock.Now() // the caller's reading may be old
+	at = max(at, now)
+	ringsAt := at
+	if q.wokeAt > 0 {
+		ringsAt = max(at, q.wokeAt.Add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
+	}
+	if q.leaderAt = at; q.timed == q.leader && q.ringsAt == ringsAt {
+		return
+	}
 	if q.timed != nil && q.timed != q.leader {
 		q.timed.timer.Stop()
 	}
-	now := q.clock.Now() // the caller's reading may be old
-	at = max(at, now)
-	q.timed, q.leaderAt, q.ringsAt = q.leader, at, at
-	if q.wokeAt > 0 {
-		q.ringsAt = max(at, q.wokeAt.Add(min(time.Duration(q.taken)*gapPerTask, maxGap)))
-	}
+	q.timed, q.ringsAt = q.leader, ringsAt
 	d := time.Duration(q.ringsAt - now)
 	if d > 2*coarseLead {
 		q.leaderAt = at - instant(coarseLead)
@@ -202,6 +226,7 @@ func (c *crew) arrive(w *waiter, now instant) {
 		w.called = false
 		c.coming--
 	case w == c.leader:
+		c.dense = c.taken >= denseBatch && c.wokeAt > 0 && now < c.wokeAt.Add(2*maxGap)
 		c.leader, c.wokeAt, c.taken = nil, 0, 0
 		if now > c.leaderAt { // a virtual timer is never late
 			c.wokeAt = now

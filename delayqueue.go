@@ -125,7 +125,7 @@ func (q *delayQueue) lockAt(sh *shard, now instant) instant {
 	if sh.mu.TryLock() {
 		return now
 	}
-	sh.contend()
+	sh.mu.Lock()
 	return q.clock.Now()
 }
 
@@ -361,8 +361,7 @@ func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 		if e := q.front(head, now); e.task != nil {
 			if q.workers <= q.limit && q.holds == 0 && e.task.due.sealAt(e.due) {
 				q.removeNear(e.task)
-				q.taken++
-				q.signal(now)
+				q.relieve(now)
 				return e.task, now
 			}
 			q.unreach(e.task.shard())

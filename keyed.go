@@ -20,10 +20,11 @@ import (
 //
 // Its methods are safe for concurrent use, from the function too.
 type Keyed[K comparable] struct {
-	s     *Scheduler
-	fn    func(context.Context, K) error
-	call  Func // fn, for any task that is not decorated
-	parts []keyedPart[K]
+	s      *Scheduler
+	fn     func(context.Context, K) error
+	call   Func // fn, for any task that is not decorated
+	parts  []keyedPart[K]
+	canEnd bool // it has a CancelWith context
 }
 
 // A keyedPart holds the keys that hash to one shard, whose lock thus guards both
@@ -64,7 +65,7 @@ func NewKeyed[K comparable](s *Scheduler, fn func(context.Context, K) error, opt
 		return nil, err
 	}
 	shards := s.openShards().shards
-	k := &Keyed[K]{s: s, fn: fn, parts: make([]keyedPart[K], len(shards))}
+	k := &Keyed[K]{s: s, fn: fn, parts: make([]keyedPart[K], len(shards)), canEnd: c.rare.cancelWith != nil}
 	k.call = func(ctx context.Context) error { return fn(ctx, k.keyed(taskOf(ctx)).key) }
 	c.editRare().owner = k
 	for i := range k.parts {
@@ -208,11 +209,17 @@ func (k *Keyed[K]) set(key K, r request) error {
 	if same := key; key != same {
 		return invalid("the key does not equal itself, as a NaN does not")
 	}
-	if err := k.parts[0].config.endedBy(); err != nil {
-		return err
+	if k.canEnd {
+		if err := k.parts[0].config.endedBy(); err != nil {
+			return err
+		}
 	}
 	part, current := k.lock(key)
 	now := k.s.queue.clock.Now() // second, because reading the clock waits for earlier cache misses
+	if current != nil && !r.ifEarlier && current.due.postpone(min(now.Add(r.delay), current.since.Add(r.longest))) {
+		part.unlock()
+		return nil
+	}
 	served, err := current.serve(r, now)
 	part.unlock()
 	if served {

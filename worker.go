@@ -275,8 +275,10 @@ func (w *worker) call() {
 // judge applies the outcome rule, which the package's documentation states.
 func (w *worker) judge() stage {
 	config := w.task.config
-	outcome := Failed
-	if !w.panicked {
+	outcome := Succeeded
+	if w.panicked {
+		outcome = Failed
+	} else if w.err != nil {
 		outcome = Outcome(w.context(), w.err)
 	}
 	switch {
