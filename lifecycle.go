@@ -235,9 +235,7 @@ func (t *Task) finish(state taskState, err error) {
 		if owner := t.config.rare.owner; owner != nil {
 			owner.ended(t)
 		}
-		if t.is(charged) {
-			sh.s.quota.Give(&sh.purse)
-		}
+		t.refund()
 	}
 	if m := t.more.Load(); m != nil {
 		m.release(sh, admitted)
@@ -256,6 +254,13 @@ func (t *Task) settle(state taskState) {
 		}
 	}
 	t.state, t.fn = state, nil
+}
+
+// refund gives back the place that an ended task had under the cap.
+func (t *Task) refund() {
+	if sh := t.config.shard; t.flags&charged != 0 {
+		sh.s.quota.Give(&sh.purse)
+	}
 }
 
 // release lets go of all that an ended task no longer needs, and wakes those who

@@ -107,7 +107,7 @@ func (t *Task) is(f flags) bool { return t.flags&f != 0 }
 
 // isBare reports whether nothing but its shard has to know when t ends.
 func (t *Task) isBare() bool {
-	return t.flags == 0 && t.more.Load() == nil && t.config.rare.owner == nil
+	return t.flags&^charged == 0 && t.more.Load() == nil && t.config.rare.owner == nil
 }
 
 func (t *Task) needMore() *more {
@@ -158,6 +158,7 @@ func (t *Task) Stop() bool {
 		t.due.set(0, true)
 		sh.wheel.vacate(t)
 		t.settle(canceled)
+		t.refund()
 		sh.mu.Unlock()
 		return true
 	}
