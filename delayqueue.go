@@ -324,10 +324,16 @@ func (q *delayQueue) turn(horizon, now instant) {
 	if b := sh.wheel.survey(horizon); b != nil {
 		n := min(b.len, sliceLen)
 		b.prefetch(n, b.start-now < instant(imminent))
+		// Finer buckets pay only for a crowd. A few tasks would each need another turn.
+		few, end := b.len <= q.smallHeap && time.Duration(1)<<b.shift < atHand, b.start+1<<b.shift
 		for range n {
 			t := sh.wheel.pop(b)
 			sh.track(t)
-			q.place(t, t.due.get(), now)
+			if due := t.due.get(); few && due < end {
+				q.heap.push(entry{due, t})
+			} else {
+				q.place(t, due, now)
+			}
 		}
 		if b.len == 0 {
 			sh.wheel.survey(horizon)

@@ -220,16 +220,9 @@ func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
 			return nil, err
 		}
 	}
-	sh, s := t.shard(), t.scheduler()
+	sh := t.shard()
 	if !sh.mu.TryLock() {
-		sh.contend()
-		if sh.lastCall > now && slot-now > instant(imminent) { // another scheduling call got ahead of this one
-			if sh == &s.queue.home {
-				sh.later(s.spread)
-			} else {
-				changeLocal()
-			}
-		}
+		sh.s.contend(sh, now)
 	}
 	sh.lastCall = now
 	err = t.admit(fn, slot, now)
@@ -238,6 +231,22 @@ func (t *Task) schedule(fn Func, slot, now instant) (*Task, error) {
 		return nil, err
 	}
 	return t, nil
+}
+
+// contend takes sh's lock for a scheduling call that began at now and found it
+// held. If another such call gets ahead, later ones are sent elsewhere.
+func (s *Scheduler) contend(sh *shard, now instant) {
+	spread := s.queue.spread.Load()
+	if !spread || !sh.spin() {
+		sh.mu.Lock()
+	}
+	switch {
+	case sh.lastCall <= now:
+	case !spread:
+		sh.later(s.spread)
+	case sh != &s.queue.home:
+		changeLocal()
+	}
 }
 
 // needsPreparing reports false if prepare has nothing to do.

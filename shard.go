@@ -37,26 +37,22 @@ type errands struct {
 	calls []func()
 }
 
-// contend takes the lock after a try has failed. The lock is held so briefly that
-// parking would cost far more than waiting, above all in a busy process, where
-// sync.Mutex parks at once. Each pause lets the holder do several calls in a row,
+// spin tries for the lock for some microseconds, and reports whether it got it.
+// Among many callers sync.Mutex parks at once, which costs far more than a lock
+// that is held so briefly. Each pause lets the holder make several calls in a row,
 // while it has the shard in its cache.
-func (sh *shard) contend() {
-	for range contendTries {
-		for i := range contendPause {
+func (sh *shard) spin() bool {
+	const tries, pause = 16, 4000 // a pause is about a microsecond
+	for range tries {
+		for i := range pause {
 			runtime.KeepAlive(i)
 		}
 		if sh.mu.TryLock() {
-			return
+			return true
 		}
 	}
-	sh.mu.Lock()
+	return false
 }
-
-const (
-	contendTries = 16
-	contendPause = 4000 // turns of an empty loop: about a microsecond
-)
 
 // unlock releases the lock, and then does what had to wait for that.
 func (sh *shard) unlock() {

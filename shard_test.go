@@ -179,14 +179,14 @@ func withoutWideLocks(t *testing.T, s *Scheduler, what string, call func()) {
 	}
 }
 
-func TestShardsOpenOnlyWhenCallsThatScheduleFarOffContend(t *testing.T) {
+func TestShardsOpenOnlyWhenSchedulingCallsContend(t *testing.T) {
 	tests := map[string]struct {
 		delay           time.Duration
 		overtaken, want bool
 	}{
 		"behind a later scheduling call": {time.Hour, true, true},
 		"behind a worker":                {time.Hour, false, false},
-		"nearly due":                     {imminent, true, false},
+		"nearly due":                     {imminent, true, true},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {

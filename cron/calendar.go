@@ -3,6 +3,7 @@ package cron
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"strings"
 	"time"
@@ -27,7 +28,29 @@ type calendar struct{ schedule *gocron.SpecSchedule }
 
 // first returns the earliest match that is not before the given reading.
 func (c calendar) first(reading int64) int64 {
-	return c.schedule.Next(time.Unix(reading-1, 0).UTC()).Unix()
+	return c.schedule.Next(time.Unix(c.skipToTimeOfDay(reading)-1, 0).UTC()).Unix()
+}
+
+// skipToTimeOfDay returns the earliest reading, from the given one on, whose time
+// of day matches. The parser's own search would step there hour by hour and minute
+// by minute, which takes ten times as long.
+func (c calendar) skipToTimeOfDay(reading int64) int64 {
+	units := [...]struct {
+		matches      uint64
+		length, many int64
+	}{{c.schedule.Hour, 3600, 24}, {c.schedule.Minute, 60, 60}, {c.schedule.Second, 1, 60}}
+	for i := 0; i < len(units); i++ {
+		u := units[i]
+		within := (reading%day + day) % (u.length * u.many) // the reading may be negative
+		value := within / u.length
+		switch next := value + int64(bits.TrailingZeros64(u.matches>>value)); {
+		case next >= u.many: // start again, at the next day, hour or minute
+			reading, i = reading-within+u.length*u.many, -1
+		case next > value:
+			reading += next*u.length - within
+		}
+	}
+	return reading
 }
 
 func (c calendar) matchesEveryHour() bool {
