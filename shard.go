@@ -60,13 +60,13 @@ func (sh *shard) unlock() {
 		sh.mu.Unlock()
 		return
 	}
-	todo := sh.errands
+	pending := sh.errands
 	sh.hasErrands, sh.errands = false, errands{}
 	sh.mu.Unlock()
-	if todo.ring != nil {
-		todo.ring.ring()
+	if pending.ring != nil {
+		pending.ring.ring()
 	}
-	callAll(todo.calls)
+	callAll(pending.calls)
 }
 
 // callAll calls each of calls in order, even if one calls Goexit.
