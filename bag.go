@@ -10,7 +10,7 @@ type bag struct {
 
 const (
 	pageLen       = 64
-	maxSparePages = 64
+	maxSparePages = 8 // few, since every shard has its own
 )
 
 type page [pageLen]*Task

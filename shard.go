@@ -28,7 +28,6 @@ type shard struct {
 
 	ledger
 	errands errands
-	_       [8]byte // to a whole number of cache lines
 }
 
 // errands are what must wait until a shard's lock is released.

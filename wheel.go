@@ -26,6 +26,7 @@ type wheel struct {
 	visit
 	cursor instant                  // distances are measured from here; never decreases
 	levels [wheelLevels]*wheelLevel // made on first use
+	made   int                      // buckets in levels
 	spare  sparePages
 }
 
@@ -56,6 +57,7 @@ const (
 	wheelLevels = (63-finestShift-2)/levelShift + 1
 
 	maxHoles   = 64
+	fewBuckets = 32   // an emptied wheel keeps no more, since every shard has one
 	smallWheel = 4096 // a wheel of this size fits the cache
 )
 
@@ -116,6 +118,7 @@ func (w *wheel) bucketFor(due, now instant) *bucket {
 	l, shift := w.levels[level], shiftOf(level)
 	slot := uint(due>>shift) % wheelSlots
 	if l.buckets[slot] == nil {
+		w.made++
 		l.buckets[slot] = &bucket{shift: uint8(shift), place: inWheel + place(uint(level)*wheelSlots+slot)}
 	}
 	b := l.buckets[slot]
@@ -139,7 +142,10 @@ func (w *wheel) remove(t *Task) {
 	if w.len <= smallWheel {
 		*w.bucket(t.place).slot(int(t.index)) = nil
 	}
-	if w.vacate(t); w.holeCount == maxHoles || w.len == smallWheel {
+	switch w.vacate(t); {
+	case w.len == 0 && w.made > fewBuckets:
+		*w = wheel{visit: w.visit, cursor: w.cursor}
+	case w.holeCount == maxHoles || w.len == smallWheel:
 		w.compact()
 	}
 }

@@ -225,3 +225,19 @@ func TestTasksAtEveryDistanceStartExactlyOnTimeAndInOrder(t *testing.T) {
 		assert.Equal(t, want, got)
 	})
 }
+
+func TestEmptiedWheelLetsGoOfItsBuckets(t *testing.T) {
+	w := wheel{visit: noVisit}
+	tasks := make([]*Task, fewBuckets+1)
+	for i := range tasks {
+		tasks[i] = new(Task)
+		added, _ := w.add(tasks[i], instant(i+2)<<finestShift, 0)
+		require.True(t, added)
+	}
+	for _, task := range tasks {
+		w.remove(task)
+	}
+	assert.Zero(t, w.levels)
+	assert.Empty(t, w.spare)
+	assert.NoError(t, w.check())
+}
