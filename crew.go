@@ -13,7 +13,8 @@ import (
 //
 // Invariant, whenever the central lock is free and the queue has a deadline: the
 // leader awaits it or an earlier one, or a worker is on its way to take, or all
-// limit workers are busy. signal restores it. The central lock guards the crew.
+// limit workers are busy. signal restores it. On the real clock, dense deadlines
+// may put the leader off by up to maxGap. The central lock guards the crew.
 type crew struct {
 	workers int // goroutines, busy or not
 	limit   int
@@ -99,13 +100,14 @@ func (q *delayQueue) summon(now instant) {
 	}
 }
 
-// relieve is signal for a worker that has just taken a task. While deadlines are
-// dense, runs are short too, and a second worker would only contend with the
-// first. It then comes at the end of the gap, when it is needed in any case.
-func (q *delayQueue) relieve(now instant) {
+// relieve is signal for a worker that has just taken a task that was due at due.
+// While deadlines are dense, a second worker would mostly contend with the first,
+// so it comes at the end of the gap, when one is needed in any case.
+// A task that is later than a gap explains shows that one worker is not enough.
+func (q *delayQueue) relieve(due, now instant) {
 	q.taken++
 	at := q.wokeAt.Add(maxGap)
-	if !q.dense || now >= at || q.leader == nil && q.followers == nil {
+	if !q.dense || now >= min(at, due.Add(2*maxGap)) || q.leader == nil && q.followers == nil {
 		q.signal(now)
 		return
 	}

@@ -367,7 +367,7 @@ func (q *delayQueue) take(w *waiter, now instant) (*Task, instant) {
 		if e := q.front(head, now); e.task != nil {
 			if q.workers <= q.limit && q.holds == 0 && e.task.due.sealAt(e.due) {
 				q.removeNear(e.task)
-				q.relieve(now)
+				q.relieve(e.due, now)
 				return e.task, now
 			}
 			q.unreach(e.task.shard())

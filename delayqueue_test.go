@@ -2,9 +2,11 @@ package scheduler
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -585,4 +587,37 @@ func TestWorkerThatWaitsForAShardLetsGoOfTheCentralLockAndLooksAgain(t *testing.
 		q.removeNear(task)
 	})
 	assert.Nil(t, found)
+}
+
+// The gap explains a little lateness. A backlog that is older needs more workers at once.
+func TestDenseDeadlinesDoNotHoldWorkersBackFromABacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const workers = 4
+		s, err := New(workers)
+		require.NoError(t, err)
+		defer s.Close()
+		submitAll := func(fn Func) {
+			for range workers {
+				_, err := s.Submit(fn)
+				require.NoError(t, err)
+			}
+		}
+		var started sync.WaitGroup
+		started.Add(workers)
+		submitAll(func(context.Context) error { started.Done(); started.Wait(); return nil })
+		synctest.Wait()
+
+		q := &s.queue
+		q.lock()
+		q.hold(true)
+		q.unlock()
+		submitAll(func(ctx context.Context) error { <-ctx.Done(); return nil })
+		advance(10 * ms)
+		q.lock()
+		q.dense, q.wokeAt = true, q.clock.Now() // as after two real wake-ups in a row
+		q.hold(false)
+		q.unlock()
+		synctest.Wait()
+		assert.Len(t, s.RunningTasks(), workers)
+	})
 }

@@ -216,7 +216,8 @@ func (k *Keyed[K]) set(key K, r request) error {
 	}
 	part, current := k.lock(key)
 	now := k.s.queue.clock.Now() // second, because reading the clock waits for earlier cache misses
-	if current != nil && !r.ifEarlier && current.due.postpone(min(now.Add(r.delay), current.since.Add(r.longest))) {
+	if current != nil && !r.ifEarlier && !k.s.IsShutdown() &&
+		current.due.postpone(min(now.Add(r.delay), current.since.Add(r.longest))) {
 		part.unlock()
 		return nil
 	}

@@ -143,7 +143,7 @@ func (t *Task) resume() bool {
 
 // read returns now as fully as the cadence c needs it. c may be nil.
 func (s *Scheduler) read(c *cadence.Cadence, now instant) clock.Reading {
-	if c.FollowsWall() {
+	if c.ReadsWall() {
 		return s.queue.clock.Read()
 	}
 	return clock.Reading{Now: now}

@@ -183,9 +183,10 @@ func (t *Task) Cancel() bool {
 // policy then applies to the new time, and Reset reports false if that cancels
 // the task. It cannot postpone a task that has [FlushOnShutdown].
 func (t *Task) Reset(delay time.Duration) bool {
-	now := t.scheduler().queue.clock.Now()
+	s := t.scheduler()
+	now := s.queue.clock.Now()
 	due := now.Add(delay)
-	if t.due.postpone(due) {
+	if !s.IsShutdown() && t.due.postpone(due) {
 		return true
 	}
 	sh := t.lock()

@@ -319,3 +319,36 @@ func TestDueRunOfAKeySurvivesASlowSweep(t *testing.T) {
 		assert.EqualValues(t, 2, runs.Load())
 	}, scheduler.WithPolicy(scheduler.Policy{CancelDelayedOnShutdown: true}))
 }
+
+// A task that the sweep ends first calls them, while their tasks have yet to meet the terms.
+func TestSetAndResetDuringTheSweepReportThatThePolicyCancelsTheRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := scheduler.New(1, scheduler.WithPolicy(scheduler.Policy{CancelDelayedOnShutdown: true}))
+		require.NoError(t, err)
+		ran := false
+		k, err := scheduler.NewKeyed(s, func(context.Context, int) error { ran = true; return nil })
+		require.NoError(t, err)
+		release := make(chan struct{})
+		_, err = s.Submit(func(context.Context) error { <-release; return nil })
+		require.NoError(t, err)
+		synctest.Wait()
+
+		feed, err := s.NewFeed()
+		require.NoError(t, err)
+		var setErr error
+		lease := Must(s.Schedule(time.Minute, Nop))
+		_, err = feed.Run(scheduler.Slot{Time: time.Now(), Ended: func(*scheduler.Task) {
+			assert.True(t, s.IsShutdown())
+			setErr = k.Set(1, time.Hour)
+			assert.False(t, lease.Reset(time.Hour))
+			close(release)
+		}}, func(context.Context) error { return nil }, scheduler.DropOnShutdown())
+		require.NoError(t, err)
+		feed.Close()
+		require.NoError(t, k.Set(1, time.Minute))
+
+		require.NoError(t, s.Shutdown(t.Context()))
+		assert.False(t, ran)
+		assert.ErrorIs(t, setErr, scheduler.ErrShutdown)
+	})
+}

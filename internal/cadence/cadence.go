@@ -48,7 +48,8 @@ const (
 	Skip
 )
 
-// Rules are the timing options. Many cadences may share one.
+// Rules are the timing options. Many cadences may share one, and it must stay
+// comparable, because that is how tasks come to share it.
 type Rules struct {
 	Jitter      time.Duration
 	StartWithin time.Duration
@@ -123,6 +124,10 @@ type Cadence struct {
 func New(kind Kind, slot clock.Instant, period time.Duration) Cadence {
 	return Cadence{rules: &noRules, kind: kind, slot: slot, period: period}
 }
+
+// ReadsWall reports whether c needs whole readings of the clock. If not, it may be
+// given readings that have only Now, which cost half as much. c may be nil.
+func (c *Cadence) ReadsWall() bool { return c.FollowsWall() }
 
 // Clone returns a copy that shares nothing that changes with c.
 func (c *Cadence) Clone() Cadence {

@@ -87,7 +87,7 @@ func On(trigger Trigger, now clock.Reading, ask Ask) (Cadence, error) {
 	return c, err
 }
 
-// FollowsWall reports whether c needs whole readings of the clock. c may be nil.
+// FollowsWall reports whether a step of the wall clock moves c's slots. c may be nil.
 func (c *Cadence) FollowsWall() bool { return c != nil && c.wall != nil && !c.wall.given }
 
 // Asks reports whether c may call its Ask. c may be nil.
