@@ -37,6 +37,7 @@ type claim struct {
 	interrupted atomic.Bool               // the last attempt's context was canceled
 	withdrawn   atomic.Bool               // the task was stopped so that another replica can have the slot
 	lost        atomic.Bool               // the lease ran short, or went to another replica
+	paused      atomic.Bool               // a Pause holds back the slot
 	end         atomic.Pointer[taskEnd]
 
 	// The rest belongs to the loop's goroutine.
@@ -48,11 +49,10 @@ type claim struct {
 	expiry         *time.Timer
 	writeAt        time.Time // of the next renewal, or the next try to record the end
 	giveUpAt       time.Time // once the job has stopped, the end of those tries
-	errors         int       // tries to record the end that got no reply
+	unanswered     bool      // a try to record the end got no reply
 	unsure         bool      // a write was not applied, and only the row can tell why
 	superseded     bool      // the row has another claim
-	paused         bool
-	wanted         int64 // since when the job's next run is due
+	wanted         int64     // since when the job's next run is due
 	lossReported   bool
 	stallReported  bool
 }
@@ -111,7 +111,7 @@ func (c *claim) attempt(ctx context.Context) error {
 	switch {
 	case time.Now().After(*c.safeUntil.Load()):
 		c.lose(run.Task)
-	case c.job.isStopped(), run.Attempt == 1 && nanos(run.Started) > c.startBy:
+	case c.job.isStopped(), c.paused.Load(), run.Attempt == 1 && nanos(run.Started) > c.startBy:
 		c.withdrawn.Store(true)
 		run.Task.Cancel()
 	default:
@@ -167,14 +167,14 @@ func (c *claim) review(now time.Time) {
 	switch info := c.task.Info(); {
 	case isQueued(info):
 		wait := min(c.won.Add(c.patience).Sub(now), time.Duration(c.startBy-now.UnixNano()))
-		if wait > 0 && !c.paused {
+		if wait > 0 && !c.paused.Load() {
 			c.job.loop.wakeIn(wait)
 		} else {
 			c.withdrawn.Store(true)
 			c.task.Stop()
 		}
-	case c.paused:
-		c.task.Pause() // this holds back a retry, and does nothing during an attempt
+	case c.paused.Load():
+		c.task.Pause() // this holds back a waiting retry; attempt refuses one that comes too soon for that
 	case info.State == scheduler.Running:
 		c.warnOfStall(info.Started, now)
 	}

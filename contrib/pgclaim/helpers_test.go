@@ -110,7 +110,7 @@ func (db *database) run(st statement) {
 func (db *database) row() row {
 	db.t.Helper()
 	rows := map[string]row{}
-	db.run(readRows([]string{"job"}, false, rows))
+	db.run(readRows(config{}, []string{"job"}, false, rows))
 	return rows["job"]
 }
 

@@ -32,7 +32,7 @@ func (l *loop) hold() error {
 	for i, c := range claims {
 		switch {
 		case err != nil && c.state != stateRunning:
-			c.errors++
+			c.unanswered = true
 		case err != nil:
 		case !applied[i]:
 			c.unsure, c.writeAt = true, time.Now().Add(l.retry()/4)
@@ -51,10 +51,9 @@ func (c *claim) check(r row) {
 	c.unsure = false
 	if r.token == c.token && r.state == stateRunning && r.leaseUntil != 0 {
 		paused := r.slotPaused()
-		if c.paused && !paused && c.task != nil {
+		if c.paused.Swap(paused) && !paused && c.task != nil {
 			c.task.Resume()
 		}
-		c.paused = paused
 		if r.requested != 0 && c.state == stateRunning {
 			c.wanted = min(c.wanted, r.local(r.requested))
 		}
@@ -62,15 +61,17 @@ func (c *claim) check(r row) {
 	}
 
 	c.superseded = true
-	recorded := r.token == c.token && r.state == c.state
-	// After a try that got no reply, a later claim may just mean that the try succeeded.
-	maybeRecorded := c.errors > 0 && r.slot > c.rowSlot
 	switch {
 	case c.state == stateRunning:
 		c.lost.Store(true)
 		c.lose(c.task)
-	case c.complete() && !recorded && !maybeRecorded && !c.lossReported:
+	case !c.complete(), c.lossReported, r.token == c.token && r.state == c.state:
+	case !c.unanswered || r.slot <= c.rowSlot:
 		j.report(fmt.Errorf("slot %v was taken over before its end was recorded: %w", c.slot, ErrLeaseLost))
+	case time.Now().After(*c.safeUntil.Load()):
+		// Within the lease, a later claim shows that a try without a reply succeeded.
+		// After it, a takeover would have left the same row.
+		j.report(fmt.Errorf("slot %v may have been taken over before its end was recorded: %w", c.slot, ErrLeaseLost))
 	}
 }
 
@@ -101,7 +102,7 @@ func (l *loop) letGo(j *Job, now time.Time) bool {
 	case c.giveUpAt.IsZero():
 		c.giveUpAt, l.retryAt = now.Add(2*l.timeout()), time.Time{}
 		return false
-	case now.Before(c.giveUpAt) && (c.complete() || c.errors < 2):
+	case now.Before(c.giveUpAt):
 		return false
 	}
 	if c.task != nil {

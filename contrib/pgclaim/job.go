@@ -41,7 +41,8 @@ type Job struct {
 	doubted    uint32    // the version of the row on which a claim was sent and got no reply
 	conflicts  int       // writes in a row that were not applied
 	withdrawn  int       // claims in a row that found no worker
-	suspect    string    // the token whose takeover could not be written
+	suspect    string    // the token of a silent claimant whose row could not be written
+	probed     int64     // the end of the last lease whose row proved writable while its claimant was silent
 	graceUntil time.Time // no takeover before this
 	quietUntil time.Time // no report of a lasting problem before this
 	lastWords  bool      // a report must be delivered before done closes

@@ -232,11 +232,7 @@ func TestRunThatEndsDuringAnOutageIsRecordedAndNotRepeated(t *testing.T) {
 		},
 		"the database only reads": func(db *database, rival *replica) func() <-chan call {
 			_, calls := rival.schedule(minutely)
-			db.exec(`CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-					IF current_query() LIKE '%unnest%' THEN RAISE 'the disk is full'; END IF;
-					RETURN NULL;
-				END $$;
-				CREATE TRIGGER refuse BEFORE UPDATE ON scheduler_claims EXECUTE FUNCTION refuse()`)
+			undo := db.refuseWrites()
 			return func() <-chan call {
 				// The outage ends shortly before the rival's next try to take the slot over.
 				for len(rival.failures) > 0 {
@@ -244,7 +240,7 @@ func TestRunThatEndsDuringAnOutageIsRecordedAndNotRepeated(t *testing.T) {
 				}
 				assert.ErrorContains(db.t, receive(db.t, rival.failures), "the disk is full")
 				time.Sleep(5 * second)
-				db.exec(`DROP TRIGGER refuse ON scheduler_claims`)
+				undo()
 				return calls
 			}
 		},

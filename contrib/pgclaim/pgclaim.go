@@ -238,6 +238,10 @@ func (c config) retry() time.Duration { return min(c.beat(), pollInterval) }
 // is back: for a call that hangs, a pause and another call.
 func (c config) grace() time.Duration { return c.timeout() + 2*c.retry() }
 
+// notice is how long before the end of another's lease a replica checks that the
+// row can be written. A lease that is being renewed never gets that short.
+func (c config) notice() time.Duration { return c.grace() + c.retry() }
+
 func cleanName(name string) (string, error) {
 	name, err := cleanText("name", name)
 	if err == nil && name == "" {

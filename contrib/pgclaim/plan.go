@@ -168,6 +168,11 @@ func (p *planner) planNext(s step, now int64, settled bool) step {
 		r.slot, r.claimed, r.manual, r.resumed = slot, slot, 0, 0
 	default:
 		s.over = s.wake == never
+		if r.cursor() > later(r.now, 2*maxSkew) {
+			// Those slots have run, though early, so only an operator can say that they are to run again.
+			s.watch, s.problem = true, fmt.Errorf("the job's row rules out every slot up to %v, so the database's clock "+
+				"must have stepped back; delete the row to start afresh", p.at(r.cursor()))
+		}
 		return s
 	}
 	r.crashes, s.untouched = 0, true

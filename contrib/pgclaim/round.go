@@ -49,7 +49,7 @@ func (l *loop) exchange() error {
 		return nil
 	}
 	rows := make(map[string]row, len(jobs))
-	if err := l.send("read claims", readRows(column(jobs, func(j *Job) string { return j.name }), poll, rows)); err != nil {
+	if err := l.send("read claims", readRows(l.config, column(jobs, func(j *Job) string { return j.name }), poll, rows)); err != nil {
 		return err
 	}
 	if poll {
@@ -85,7 +85,7 @@ func (l *loop) choose(now int64, poll bool) (jobs []*Job) {
 		h, c := j.host, j.claim
 		switch {
 		case c != nil:
-			if c.unsure || c.paused && poll {
+			if c.unsure || c.paused.Load() && poll {
 				jobs = append(jobs, j)
 			}
 			if c.state != stateRunning {
@@ -202,10 +202,12 @@ func (l *loop) decide(j *Job, r row) *move {
 	p, now := &j.planner, time.Now()
 	p.err = nil
 	s := p.plan(r, now.UnixNano(), now.After(l.settledAt) && now.After(j.graceUntil))
-	if s.presumed != "" && s.presumed == j.suspect {
-		// What stopped the last takeover may have stopped the claimant too. So first
+	expiring := s.action == actNone && r.held() && r.leaseUntil <= later(r.now, l.notice()) && r.leaseUntil != j.probed
+	if expiring || s.presumed != "" && s.presumed == j.suspect {
+		// The claimant may be silent only because the row cannot be written, which no
+		// read shows. So before its lease ends, and again after a takeover that failed,
 		// see the row written, and then give the claimant time.
-		s = step{action: actNote, row: r, presumed: s.presumed}
+		s = step{action: actNote, row: r, presumed: r.token}
 	}
 	if j.claim != nil && (s.action != actNote || s.presumed != "" || p.err != nil) {
 		return nil
@@ -294,6 +296,6 @@ func (l *loop) apply(m *move, sent time.Time) {
 			l.lastChance = j.claim
 		}
 	case m.action == actNote && m.presumed != "":
-		j.suspect, j.graceUntil = "", time.Now().Add(l.grace())
+		j.suspect, j.probed, j.graceUntil = "", m.row.leaseUntil, time.Now().Add(l.grace())
 	}
 }

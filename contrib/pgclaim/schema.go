@@ -18,7 +18,7 @@ const (
 )
 
 // createSQL makes format version 1, and upgradeSQL turns that into version 2.
-// The README says what each column means. Version 1's columns keep their
+// SCHEMA.md says what each column means. Version 1's columns keep their
 // meaning, so replicas that know only those can share the table.
 const (
 	createSQL = `CREATE TABLE IF NOT EXISTS {table} (
@@ -59,8 +59,9 @@ const (
 
 // SQLSTATE codes.
 const (
-	undefinedTable  = "42P01"
-	undefinedColumn = "42703"
+	undefinedTable      = "42P01"
+	undefinedColumn     = "42703"
+	readOnlyTransaction = "25006"
 )
 
 // A table is the quoted name of a claims table, with its schema if it has one.

@@ -67,7 +67,10 @@ func (st statement) send(ctx context.Context, conn *pgx.Conn) error {
 		err = cmp.Or(err, rows.Err())
 	}
 	err = cmp.Or(err, results.Close())
-	if err != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
+	switch {
+	case hasCode(err, readOnlyTransaction):
+		_ = conn.Close(ctx) // it may lead to a former primary, while a new one would reach the present one
+	case err != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I':
 		_ = conn.PgConn().Exec(ctx, "ROLLBACK").Close() // if this fails too, the pool drops the connection
 	}
 	return err

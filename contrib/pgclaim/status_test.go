@@ -183,6 +183,25 @@ func TestPauseAndResumeReachARetryWithinTwoSeconds(t *testing.T) {
 	})
 }
 
+func TestPauseHoldsBackARetryWithoutBackoff(t *testing.T) {
+	inBubble(t, func(t *testing.T, db *database) {
+		r := db.replica(longLease)
+		_, calls := r.schedule(scheduler.Every(second), retryAfter(0))
+		run := receive(t, calls)
+		require.NoError(t, db.operator().Pause(t.Context(), "job"))
+		sleepUntil(4 * second)
+		run.result <- errBoom
+		sleepUntil(20 * second)
+		require.Empty(t, calls)
+
+		require.NoError(t, db.operator().Resume(t.Context(), "job"))
+		sleepUntil(22 * second)
+		require.Len(t, calls, 1)
+		assert.Equal(t, run.Scheduled, (<-calls).Scheduled)
+		assert.Len(t, r.failures, 1)
+	})
+}
+
 func TestRunNowIsNotStuckBehindAPausedSlot(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		inBubble(t, func(t *testing.T, db *database) {

@@ -15,14 +15,16 @@ const nowSQL = `((extract(epoch FROM clock_timestamp()) * 1e6)::bigint * 1000)`
 
 // readRows reads the rows of names into rows. With poll it also reads those that
 // call for a replica's attention without a slot having come.
-func readRows(names []string, poll bool, rows map[string]row) statement {
-	sql := selectRowsSQL + `WHERE name = ANY($1::text[])`
+func readRows(conf config, names []string, poll bool, rows map[string]row) statement {
+	sql, args := selectRowsSQL+`WHERE name = ANY($1::text[])`, []any{names}
 	if poll {
 		sql += ` UNION ALL` + selectRowsSQL + `
-WHERE lease_until <= statement_timestamp() OR paused AND lease_until IS NOT NULL OR requested_ns <> 0 OR contested_ns <> 0`
+WHERE lease_until <= statement_timestamp() + $2::interval
+   OR paused AND lease_until IS NOT NULL OR requested_ns <> 0 OR contested_ns <> 0`
+		args = append(args, conf.notice())
 	}
 	var localAt int64
-	return statement{sql: sql, args: []any{names}, scan: func(result pgx.Rows) error {
+	return statement{sql: sql, args: args, scan: func(result pgx.Rows) error {
 		if localAt == 0 {
 			localAt = time.Now().UnixNano()
 		}

@@ -214,7 +214,7 @@ func TestRacingBatchesWinEachRowOnce(t *testing.T) {
 	names := query[[]string](db, `SELECT array_agg(name) FROM scheduler_claims`)
 	for range 10 {
 		rows := map[string]row{}
-		db.run(readRows(names, false, rows))
+		db.run(readRows(config{}, names, false, rows))
 		won := make(chan string, 4*len(names))
 		var replicas sync.WaitGroup
 		for range 4 {
