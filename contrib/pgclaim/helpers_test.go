@@ -174,7 +174,7 @@ type replica struct {
 	cut       atomic.Bool            // makes every write to the database fail
 	silenced  atomic.Int32           // connections up to this number deliver nothing
 	onClaim   atomic.Pointer[func()] // called once, when the next claim has been committed
-	loseReply atomic.Bool            // keeps the next claim's reply from the replica
+	loseReply atomic.Bool            // withholds the reply to the next write that claims or closes a slot
 
 	dials, conns atomic.Int32 // connections ever made, and still open
 	trips, reads atomic.Int32 // round trips, and those that read rows
@@ -240,7 +240,7 @@ func (c *faultyConn) Write(b []byte) (int, error) {
 	if bytes.Contains(b, []byte("SELECT name, xmin")) {
 		c.r.reads.Add(1)
 	}
-	c.claiming.Store(bytes.Contains(b, []byte("{claim")))
+	c.claiming.Store(bytes.Contains(b, []byte("{claim")) || bytes.Contains(b, []byte("{close")))
 	return c.Conn.Write(b)
 }
 

@@ -105,7 +105,7 @@ func (l *loop) letGo(j *Job, now time.Time) bool {
 	case now.Before(c.giveUpAt):
 		return false
 	}
-	if c.task != nil {
+	if !c.slot.IsZero() { // a claim in doubt has none, and its failed statement has been reported
 		j.report(fmt.Errorf("slot %v: the job ended before it could record the slot as %s: %w", c.slot, c.state, ErrLeaseLost))
 	}
 	j.claim = nil

@@ -39,6 +39,7 @@ type Job struct {
 	watch   bool   // read the row at each poll
 
 	doubted    uint32    // the version of the row on which a claim was sent and got no reply
+	unanswered *step     // the last write, if it got no reply and the row has not been read since
 	conflicts  int       // writes in a row that were not applied
 	withdrawn  int       // claims in a row that found no worker
 	suspect    string    // the token of a silent claimant whose row could not be written

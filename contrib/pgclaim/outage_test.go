@@ -139,3 +139,44 @@ func TestRowFromAClockThatWasFarAheadIsReported(t *testing.T) {
 		assert.Less(t, row.cursor(), row.now)
 	})
 }
+
+func TestWriteWhoseReplyIsLostIsStillCountedAndReported(t *testing.T) {
+	t.Run("missed slots", func(t *testing.T) {
+		inBubble(t, func(t *testing.T, db *database) {
+			r := db.replica(longLease)
+			runs := r.record(scheduler.Every(10 * second))
+			sleepUntil(second)
+			r.cut.Store(true)
+			sleepUntil(35 * second)
+			r.loseReply.Store(true)
+			r.cut.Store(false)
+			sleepUntil(39 * second)
+			assert.Equal(t, []slotRun{{30 * second, 2}}, drain(runs))
+			assert.EqualValues(t, 2, r.s.Stats().Missed)
+		})
+	})
+	t.Run("a slot that is given up", func(t *testing.T) {
+		inBubble(t, func(t *testing.T, db *database) {
+			db.abandon(bubbleStart, -second)
+			r := db.replica(0)
+			r.MaxCrashes = 1
+			r.loseReply.Store(true)
+			r.record(rarely)
+			assert.ErrorContains(t, receive(t, r.failures), "claim slots")
+			r.awaitFailure(ErrCrashed)
+		})
+	})
+}
+
+func TestUnstartedSlotThatCannotBeHandedBackIsReported(t *testing.T) {
+	inBubble(t, func(t *testing.T, db *database) {
+		r := db.replica(0)
+		r.onClaim.Store(new(func() {
+			r.beginShutdown()
+			r.cut.Store(true)
+		}))
+		job, _ := r.schedule(scheduler.Every(second))
+		receive(t, job.Done())
+		r.awaitFailure(ErrLeaseLost)
+	})
+}

@@ -282,3 +282,11 @@ func (s *step) note() {
 func (s *step) close(why error) {
 	s.action, s.row.state, s.row.failure = actClose, stateFailed, describe(why)
 }
+
+// shownBy reports whether r is what writing the step would have left. Unless the
+// step is a claim, another replica may have written the same, but a dropped slot
+// is better told of twice than not at all.
+func (s *step) shownBy(r row) bool {
+	return r.version != s.row.version && r.token == s.row.token && r.state == s.row.state &&
+		r.after == s.row.after && r.missed == s.row.missed && r.triggerID == s.row.triggerID
+}

@@ -155,6 +155,10 @@ func (l *loop) consider(jobs []*Job, rows map[string]row) (moves []*move, unlist
 		if r.version != j.doubted && r.token != j.planner.token {
 			j.doubted = 0
 		}
+		if s := j.unanswered; s != nil && s.shownBy(r) {
+			j.announce(s)
+		}
+		j.unanswered = nil
 		if j.isStopped() {
 			continue
 		}
@@ -254,6 +258,7 @@ func (l *loop) save(moves []*move) error {
 		}
 		j.suspect = cmp.Or(m.presumed, j.suspect)
 		if err != nil {
+			j.unanswered = &m.step
 			if m.action == actClaim {
 				j.doubted = m.row.version
 			}
@@ -280,15 +285,7 @@ func (j *Job) backOff(reason error) {
 func (l *loop) apply(m *move, sent time.Time) {
 	j := m.job
 	j.conflicts = 0
-	if m.dropped > 0 {
-		j.feed.Miss(clampCount(m.dropped))
-	}
-	if m.problem != nil {
-		j.report(m.problem)
-	}
-	if m.forsaken != 0 {
-		j.warn("scheduler: the trigger has changed, and slots that the former one still owed will not run", "first", timeOf(m.forsaken))
-	}
+	j.announce(&m.step)
 	switch {
 	case m.action == actClaim:
 		j.start(&m.step, sent, m.seat)
@@ -297,5 +294,18 @@ func (l *loop) apply(m *move, sent time.Time) {
 		}
 	case m.action == actNote && m.presumed != "":
 		j.suspect, j.probed, j.graceUntil = "", m.row.leaseUntil, time.Now().Add(l.grace())
+	}
+}
+
+// announce tells of the slots that a written step has dropped or given up.
+func (j *Job) announce(s *step) {
+	if s.dropped > 0 {
+		j.feed.Miss(clampCount(s.dropped))
+	}
+	if s.problem != nil {
+		j.report(s.problem)
+	}
+	if s.forsaken != 0 {
+		j.warn("scheduler: the trigger has changed, and slots that the former one still owed will not run", "first", timeOf(s.forsaken))
 	}
 }
