@@ -152,11 +152,11 @@ func (t *Task) retries() int {
 func (t *Task) Stop() bool {
 	sh := t.shard()
 	sh.mu.Lock()
-	if t.isBare() && sh.wheel.canVacate(t) && sh.s.terms.Load().forgetsCanceled() {
+	if t.isBare() && t.place >= inWheel && sh.wheel.len > 1 && sh.s.terms.Load().forgetsCanceled() {
 		// These are the only steps of stop that apply. A path this short lets the
 		// processor start on the cache miss of the caller's next Stop.
 		t.due.set(0, true)
-		sh.wheel.vacate(t)
+		sh.wheel.remove(t)
 		t.settle(canceled)
 		t.refund()
 		sh.mu.Unlock()

@@ -142,24 +142,16 @@ func (w *wheel) remove(t *Task) {
 	if w.len <= smallWheel {
 		*w.bucket(t.place).slot(int(t.index)) = nil
 	}
-	switch w.vacate(t); {
+	w.holes[w.holeCount%maxHoles] = hole{t.index, t.place}
+	w.holeCount++
+	w.len--
+	t.place = nowhere
+	switch {
 	case w.len == 0 && w.made > fewBuckets:
 		*w = wheel{visit: w.visit, cursor: w.cursor}
 	case w.holeCount == maxHoles || w.len == smallWheel:
 		w.compact()
 	}
-}
-
-// canVacate reports whether t is in the wheel, and vacate is all that remove would do.
-func (w *wheel) canVacate(t *Task) bool {
-	return t.place >= inWheel && w.len > smallWheel+1 && w.holeCount < maxHoles-1
-}
-
-func (w *wheel) vacate(t *Task) {
-	w.holes[w.holeCount%maxHoles] = hole{t.index, t.place}
-	w.holeCount++
-	w.len--
-	t.place = nowhere
 }
 
 // compact fills the holes.
