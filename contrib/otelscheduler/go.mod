@@ -3,7 +3,7 @@ module github.com/scheduler/scheduler/contrib/otelscheduler
 go 1.26.0
 
 require (
-	github.com/scheduler/scheduler v0.0.0-20270102145843-96676da709cd
+	github.com/scheduler/scheduler v0.0.0-20270102180625-7291ee5ff1b2
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/scheduler/scheduler v0.0.0-20270102145843-96676da709cd
+	github.com/scheduler/scheduler v0.0.0-20270102180625-7291ee5ff1b2
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/scheduler/scheduler v0.0.0-20270102145843-96676da709cd
+	github.com/scheduler/scheduler v0.0.0-20270102180625-7291ee5ff1b2
 	github.com/scheduler/scheduler/contrib/otelscheduler v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0

@@ -6,7 +6,7 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/riverqueue/river v0.51.3
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.3
-	github.com/scheduler/scheduler v0.0.0-20270102145843-96676da709cd
+	github.com/scheduler/scheduler v0.0.0-20270102180625-7291ee5ff1b2
 	github.com/scheduler/scheduler/contrib/pgclaim v0.0.0
 	github.com/stretchr/testify v1.12.1
 )
