@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,6 +66,14 @@ func (s *Scheduler) Tasks() []*Task {
 func (s *Scheduler) RunningTasks() []*Task {
 	var list listing
 	s.eachRunning(list.add)
+	if s.queue.shards.Load() != nil {
+		// A worker may have been seen in two shards. The runs that are still in
+		// progress now were all in progress at one moment.
+		list = slices.DeleteFunc(list, func(row listed) bool {
+			defer row.task.lock().unlock()
+			return row.task.state != running || row.task.worker().started != row.at
+		})
+	}
 	return list.sorted()
 }
 
