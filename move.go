@@ -48,11 +48,11 @@ func (t *Task) reset(due, now instant) bool {
 
 // aim gives a one-shot that has yet to run a new slot. Unlike reset it applies
 // the jitter, though not beyond latest.
-func (t *Task) aim(slot, latest, now instant) bool {
+func (t *Task) aim(slot, latest, now instant) {
 	if t.setSlot(slot); t.cadence() != nil {
 		slot = t.cadence().AimBy(min(now, slot), latest)
 	}
-	return t.move(slot, now)
+	t.move(slot, now)
 }
 
 // setSlot makes the next run stand for slot, at which the caller makes it due.

@@ -121,7 +121,8 @@ func (s *Scheduler) sweep(own phase, waited *listing) {
 	now := s.queue.clock.Now()
 	var flushes listing
 	meet := func(t *Task, mayFlush bool) {
-		if t.due.seal() > now { // it may have been made due since the sweep began
+		due := t.due.seal()
+		if due > now { // it may have been made due since the sweep began
 			now = s.queue.clock.Now()
 		}
 		switch tm := s.terms.Load(); {
@@ -133,11 +134,11 @@ func (s *Scheduler) sweep(own phase, waited *listing) {
 			s.losses.note(tm, t, now)
 			t.cancel(errCanceledByShutdown)
 		case t.state == waiting:
-			switch fate := tm.fate(t, t.due.seal(), now); {
+			switch fate := tm.fate(t, due, now); {
 			case fate == flushedNow && !mayFlush:
 				flushes.addByAge(t)
 			case fate != spared:
-				t.requeue(t.due.get(), now)
+				t.requeue(due, now)
 			}
 		}
 	}

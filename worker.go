@@ -146,11 +146,10 @@ func (w *worker) take() bool {
 	}
 	var now instant
 	switch {
-	case w.called:
-		now = q.lockAt(&q.home, q.clock.Now())
-		q.arrive(&w.waiter, now)
 	case w.task == nil:
-		now = q.lockAt(&q.home, q.clock.Now())
+		if now = q.lockAt(&q.home, q.clock.Now()); w.called {
+			q.arrive(&w.waiter, now)
+		}
 	case w.task.shard() == &q.home: // one hold of the lock serves to commit and to take
 		now = w.endRun()
 		q.coming++ // so that no other worker is called for what this one is about to take
